@@ -1,0 +1,3 @@
+from hookop.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""The `hookop` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import hookop
+from hookop.cli import deploying, halves, inspecting, running
+from hookop.cli.process import exit_despite_threads
+from hookop.errors import OperatorError
+from hookop.logs import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _module in (running, halves, inspecting, deploying):
+    app.add_typer(_module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hookop {hookop.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Kubernetes operators in Python, where every handler runs for the latest spec."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="hookop")
+    except OperatorError as error:
+        if error.__cause__:  # a handler's own exception
+            traceback.print_exception(error.__cause__)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        exit_despite_threads(1)

@@ -1,0 +1,5 @@
+"""`hookop manifests` and `hookop release`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`hookop serve` and `hookop watch`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`hookop status`, `wait` and `trigger`."""
+
+import typer
+
+commands = typer.Typer()

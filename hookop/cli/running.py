@@ -1,0 +1,122 @@
+"""`hookop run` and `hookop dev`."""
+
+import asyncio
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from hookop import logs
+from hookop.cli import flags
+from hookop.cli.process import exit_despite_threads, run_until_signalled
+from hookop.core.keys import DEFAULT_NAME
+from hookop.errors import OperatorError
+from hookop.handlers import registry as registries
+from hookop.handlers.registry import OperatorRegistry
+from hookop.runtime.loading import load
+from hookop.runtime.options import DEFAULT_LISTEN, Options
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    files: flags.Files = None,
+    modules: flags.Modules = None,
+    namespaces: flags.Namespaces = None,
+    all_namespaces: flags.AllNamespaces = False,
+    name: flags.Name = DEFAULT_NAME,
+    standalone: Annotated[bool, Option("--standalone", help="This is the only replica: take no Lease.")] = False,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+    listen: flags.Listen = DEFAULT_LISTEN,
+    webhook_url: Annotated[str | None, Option(metavar="URL", help="Where the API server reaches --listen.")] = None,
+    webhook_service: Annotated[str | None, Option(metavar="NS/NAME[:PORT]", help="The same, by a Service.")] = None,
+    no_webhook: flags.NoWebhook = False,
+    reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None,
+    verbose: flags.Verbose = False,
+    quiet: flags.Quiet = False,
+    log_format: flags.Format = logs.LogFormat.PLAIN,
+) -> None:
+    """Run an operator against your cluster."""
+    if namespaces and all_namespaces:
+        raise OperatorError("Give --namespace or --all-namespaces, not both.")
+    if no_webhook and (webhook_url or webhook_service):
+        raise OperatorError("--no-webhook goes with neither --webhook-url nor --webhook-service.")
+    options = Options(
+        name=name,
+        namespaces=namespaces or (),
+        standalone=standalone,
+        kubeconfig=kubeconfig,
+        context=context,
+        listen=listen,
+        webhook_url=webhook_url,
+        webhook_service=webhook_service,
+        reconcile_token_file=reconcile_token_file,
+    )
+    logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
+    registry = load_handlers(files, modules)
+
+    from hookop.runtime.operator import Operator
+
+    run_until_signalled(Operator(registry, options).run)
+    exit_despite_threads(0)
+
+
+@commands.command()
+def dev(
+    files: flags.Files = None,
+    modules: flags.Modules = None,
+    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="Manifests to apply first, such as CRDs.")] = None,
+    name: flags.Name = DEFAULT_NAME,
+    listen: flags.Listen = "127.0.0.1:0",
+    no_webhook: flags.NoWebhook = False,
+    verbose: flags.Verbose = False,
+    quiet: flags.Quiet = False,
+    log_format: flags.Format = logs.LogFormat.PLAIN,
+) -> None:
+    """Run an operator against a throwaway etcd and kube-apiserver on this machine."""
+    import dataclasses
+    import os
+
+    from hookop.kube import applying
+    from hookop.kube.client import Client
+    from hookop.kube.credentials import DefaultLogin
+    from hookop.local.control_plane import ControlPlane
+    from hookop.runtime.operator import Operator
+
+    logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
+    options = Options(name=name, standalone=True, listen=listen, local_webhook=not no_webhook)
+    manifests = [manifest for path in apply or () for manifest in applying.read_manifests(path)]
+    print("Starting etcd and kube-apiserver...", file=sys.stderr)
+    with ControlPlane() as plane:
+        # Before the import: handlers' own clients must find this cluster, never the user's real one.
+        os.environ["KUBECONFIG"] = kubeconfig = str(plane.kubeconfig)
+        operator = Operator(load_handlers(files, modules), dataclasses.replace(options, kubeconfig=kubeconfig))
+        print(f"\nIn another terminal:\n\n    export KUBECONFIG={shlex.quote(kubeconfig)}")
+        if not shutil.which("kubectl"):
+            print(f"    alias kubectl={shlex.quote(str(plane.binaries / 'kubectl'))}")
+        print("\nCtrl-C stops the cluster and deletes its data.\n", flush=True)
+
+        async def work(stop: asyncio.Event) -> None:
+            async with Client(DefaultLogin(kubeconfig)) as client:
+                await applying.apply(client, manifests, "default")
+            await operator.run(stop)
+
+        run_until_signalled(work)
+    exit_despite_threads(0)
+
+
+def load_handlers(files: list[Path] | None, modules: list[str] | None) -> OperatorRegistry:
+    if not files and not modules:
+        raise OperatorError("Name a file with handlers, or a module with -m.")
+    load(files or (), modules or ())
+    registry = registries.get_default_registry()
+    if not registries.declared(registry):
+        raise OperatorError(f"No handler is declared in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")
+    registries.check(registry)
+    return registry

@@ -1,0 +1,48 @@
+"""What the rules need to know about handlers."""
+
+from enum import StrEnum
+from typing import Any, Protocol
+
+from hookop.core.documents import Path
+
+
+class Reason(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+    RESUME = "resume"
+
+
+class Declared(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def path(self) -> Path:
+        """The watched field; empty for the essence."""
+
+    @property
+    def reasons(self) -> frozenset[Reason]: ...
+
+    @property
+    def creates_only_when_set(self) -> bool:
+        """`on.field`: creation concerns it only where the field is set."""
+
+    @property
+    def filters_differ(self) -> bool:
+        """An object can match it for updates without matching it for creation."""
+
+
+class Filters(Protocol):
+    """The handlers' filters, as they judge one snapshot."""
+
+    def select(self, handler: Any, reason: Reason, old: Any) -> bool:
+        """`labels`, `annotations` and `when`. A handler that they leave out keeps its place."""
+
+    def accept(self, handler: Any, reason: Reason, old: Any) -> bool:
+        """`old`, `new` and `value`. A change that they turn down is passed over for good."""
+
+    def follow(self, handler: Any) -> bool:
+        """Whether the object concerns this handler at all, now or at its next change."""
+
+    def need_finalizer(self, handler: Any) -> bool: ...

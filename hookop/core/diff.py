@@ -1,0 +1,52 @@
+"""The differences between two values of a scope, in the shape that kopf's handlers know."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from hookop.core.documents import Path
+
+
+class DiffOperation(StrEnum):
+    ADD = "add"
+    CHANGE = "change"
+    REMOVE = "remove"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class DiffItem(NamedTuple):
+    operation: DiffOperation
+    field: Path
+    old: Any
+    new: Any
+
+    @property
+    def op(self) -> DiffOperation:
+        return self.operation
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+Diff = tuple[DiffItem, ...]
+
+
+def diff(old: Any, new: Any) -> Diff:
+    """Lists are compared whole, and None counts as absent."""
+    return tuple(_differences(old, new, ()))
+
+
+def _differences(old: Any, new: Any, path: Path) -> Iterator[DiffItem]:
+    if old == new:
+        return
+    if old is None:
+        yield DiffItem(DiffOperation.ADD, path, None, new)
+    elif new is None:
+        yield DiffItem(DiffOperation.REMOVE, path, old, None)
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old.keys() | new.keys()):
+            yield from _differences(old.get(key), new.get(key), (*path, key))
+    else:
+        yield DiffItem(DiffOperation.CHANGE, path, old, new)

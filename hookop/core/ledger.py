@@ -1,0 +1,105 @@
+"""The records of one pass, as the outcomes of its handlers come in."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hookop.core.declarations import Reason
+from hookop.core.plan import Plan, Run
+from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.snapshot import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    succeeded: int
+    failed: int
+    left: int
+
+    @classmethod
+    def of(cls, attempts: Iterable[Attempts]) -> "Tally":
+        states = Counter(each.state for each in attempts)
+        finished = states[State.SUCCEEDED], states[State.FAILED]
+        return cls(*finished, left=states.total() - sum(finished))
+
+    def __str__(self) -> str:
+        return f"{self.succeeded} succeeded, {self.failed} failed, {self.left} left"
+
+
+class Ledger:
+    def __init__(self, snapshot: Snapshot, plan: Plan[Any]) -> None:
+        assert plan.progress
+        self._snapshot, self._plan, self._start = snapshot, plan, plan.progress
+        self._bases = dict(plan.progress.bases)
+        self._handlers, self._deletion = dict(plan.progress.handlers), dict(plan.progress.deletion)
+        self._resuming = {key: record for key, record in plan.resumes.items() if record}
+        self._resumed: set[str] = set()
+
+    def record(self, run: Run[Any]) -> Record:
+        return self._book(run.reason)[run.handler.id]
+
+    def note_sub(self, run: Run[Any], sub_id: str, attempts: Attempts) -> None:
+        record = self.record(run)
+        self._book(run.reason)[run.handler.id] = replace(record, subs={**record.subs, sub_id: attempts})
+
+    def note(self, run: Run[Any], attempts: Attempts) -> None:
+        record = replace(self.record(run), attempts=attempts)
+        if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
+            record = replace(record, owes_create=False, base=record.base and run.view.digest)
+            if record.base:
+                self._bases[record.base] = self._snapshot.base(run.view)
+        self._book(run.reason)[run.handler.id] = record
+        if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
+            self._resumed.update(self._plan.resumes)
+        elif attempts.unfinished:
+            self._resumed.discard(run.handler.id)
+        else:
+            self._resumed.add(run.handler.id)
+
+    def retract(self, run: Run[Any], planned: Record, attempts: Attempts) -> None:
+        """Take back an outcome whose result or patch the API server would not store."""
+        self._book(run.reason)[run.handler.id] = planned
+        self.note(run, attempts)
+
+    def expect_echo(self, patched: Snapshot) -> None:
+        """Rule 4: what the pass's own writes do to a scope neither ends a wait nor revives a failure."""
+        for book in (self._handlers, self._deletion, self._resuming):
+            for key, record in book.items():
+                if record.attempts.state not in (State.RETRYING, State.FAILED):
+                    continue
+                before, after = self._snapshot.view(record.path, key), patched.view(record.path, key)
+                if before.digest != after.digest and not record.has_news(before):
+                    book[key] = replace(record, echo=after.digest)
+
+    @property
+    def progress(self) -> Progress:
+        created = self._start.created or not (self._snapshot.terminating or self.tally(Reason.CREATE).left)
+        return replace(
+            self._start,
+            created=created,
+            handlers=dict(self._handlers),
+            deletion=dict(self._deletion),
+            bases=self._bases,
+        )
+
+    @property
+    def resumes(self) -> dict[str, Record | None]:
+        return {key: self._resuming.get(key) for key in self._plan.resumes if key not in self._resumed}
+
+    @property
+    def needs_finalizer(self) -> bool:
+        if self._snapshot.terminating:
+            return self.tally(Reason.DELETE).left > 0
+        return self._plan.needs_finalizer
+
+    def tally(self, reason: Reason) -> Tally:
+        book = self._book(reason)
+        return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
+
+    def _book(self, reason: Reason) -> dict[str, Record]:
+        books: Mapping[Reason, dict[str, Record]] = {
+            Reason.DELETE: self._deletion,
+            Reason.RESUME: self._resuming,
+        }
+        return books.get(reason, self._handlers)

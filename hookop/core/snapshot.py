@@ -1,0 +1,67 @@
+"""One frozen state of an object, and what each handler's scope holds in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hookop.core.bases import ANY_KEY, Base, digest, secret_paths
+from hookop.core.counters import read_field_seqs, read_seq
+from hookop.core.documents import Object, Path, annotations_of
+from hookop.core.essence import field_key, scope
+from hookop.core.keys import Identity
+
+_SECRET_VALUES = (("data", ANY_KEY), ("stringData", ANY_KEY))
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """One scope in one snapshot."""
+
+    path: Path
+    seq: int
+    digest: str
+    value: Any
+
+
+class Snapshot:
+    def __init__(self, body: Object, identity: Identity, redact: Sequence[Path] = ()) -> None:
+        metadata = body["metadata"]
+        self.body = body
+        self.identity = identity
+        self.keys = identity.keys(body)
+        self.annotations = annotations_of(body)
+        self.uid: str = metadata["uid"]
+        self.seq = read_seq(self.annotations.get(self.keys.seq))
+        self.terminating = bool(metadata.get("deletionTimestamp"))
+        self.has_finalizer = self.keys.finalizer in (metadata.get("finalizers") or ())
+        self.progress_text = self.annotations.get(self.keys.progress)
+        is_secret = body.get("kind") == "Secret" and body.get("apiVersion") == "v1"
+        self.redact = (*redact, *_SECRET_VALUES) if is_secret else tuple(redact)
+        self._views: dict[Path, View] = {}
+
+    def view(self, path: Path = (), handler_id: str = "") -> View:
+        if path == ("status",):
+            return self._view(path, _without_results_of(handler_id, scope(self.body, path)))
+        if path not in self._views:
+            self._views[path] = self._view(path, scope(self.body, path))
+        return self._views[path]
+
+    def base(self, view: View) -> Base:
+        return Base(view.value).hiding(self.uid, secret_paths(view.value, view.path, self.redact))
+
+    def with_body(self, body: Object) -> "Snapshot":
+        return Snapshot(body, self.identity, self.redact)
+
+    def _view(self, path: Path, value: Any) -> View:
+        seq = self.seq
+        if path:
+            seq = read_field_seqs(self.annotations.get(self.keys.field_seqs)).get(field_key(path), 0)
+        return View(path, seq, digest(self.uid, value), value)
+
+
+def _without_results_of(handler_id: str, status: Any) -> Any:
+    """A handler on the whole status must not be woken by its own result."""
+    if not isinstance(status, dict):
+        return status
+    others = {k: v for k, v in status.items() if k != handler_id and not k.startswith(f"{handler_id}/")}
+    return others or None

@@ -1,0 +1,105 @@
+"""The stamp: which annotations and finalizers an object should have after one admitted write."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hookop.core import storage
+from hookop.core.counters import read_field_seqs, read_seq, write_field_seqs
+from hookop.core.documents import Object, Path, annotations_of, encode
+from hookop.core.essence import field_key, scope
+from hookop.core.keys import MAX_ANNOTATION_BYTES, Identity, Keys, annotation_bytes
+from hookop.core.patches import Operation, pointer
+
+
+@dataclass(slots=True)
+class Stamp:
+    annotations: dict[str, str | None] = field(default_factory=dict)
+    """Only those that differ from the new object's; None removes."""
+    finalizer: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def operations(self, new: Object) -> list[Operation]:
+        """The stamp as a JSON patch to the new object."""
+        metadata = new["metadata"]
+        result: list[Operation] = []
+        if self.annotations and metadata.get("annotations") is None:
+            result.append({"op": "add", "path": "/metadata/annotations", "value": {}})
+        for key, value in self.annotations.items():
+            path = pointer(("metadata", "annotations", key))
+            result.append(
+                {"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value}
+            )
+        if self.finalizer:
+            finalizers = [*(metadata.get("finalizers") or ()), self.finalizer]
+            result.append({"op": "add", "path": "/metadata/finalizers", "value": finalizers})
+        return result
+
+
+def stamp(identity: Identity, fields: Iterable[Path], old: Object | None, new: Object) -> Stamp:
+    """Stamp a creation (`old` is None) or an update. All comes from `old`, so no client can forge it."""
+    keys = identity.keys(new)
+    before, after = annotations_of(old) if old else {}, annotations_of(new)
+    result = Stamp()
+
+    def moved(path: Path) -> bool:
+        # Compared as JSON, because in Python True == 1.
+        return encode(scope(old, path) if old else None) != encode(scope(new, path))
+
+    seq = read_seq(before.get(keys.seq)) + moved(())
+    field_seqs = read_field_seqs(before.get(keys.field_seqs))
+    for path in filter(moved, fields):
+        field_seqs[field_key(path)] = field_seqs.get(field_key(path), 0) + 1
+    wanted = {keys.seq: str(seq) if seq else None, keys.field_seqs: write_field_seqs(field_seqs)}
+
+    if old is None:
+        wanted |= {keys.progress: None, keys.rerun: None}
+    else:
+        wanted |= _lost_progress(keys, old, after, result)
+        _keep_finalizer(keys, old, new, result)
+
+    result.annotations = {key: value for key, value in wanted.items() if after.get(key) != value}
+    _make_room(keys, after, result)
+    return result
+
+
+def _lost_progress(keys: Keys, old: Object, after: dict[str, str], result: Stamp) -> dict[str, str | None]:
+    before, uid = annotations_of(old), old["metadata"].get("uid", "")
+    if before.get(keys.progress) == after.get(keys.progress):
+        return {}
+    try:
+        kept = storage.load_own(before.get(keys.progress), uid)
+    except storage.UnreadableProgressError:
+        return {}  # removing it is the way out
+    if kept is None:
+        return {}
+    try:
+        offered = storage.load_own(after.get(keys.progress), uid)
+    except storage.NewerProgressError:
+        return {}  # a newer replica wrote it
+    except storage.UnreadableProgressError:
+        offered = None
+    if offered and offered.writes > kept.writes:
+        return {}
+    result.warnings.append(f"hookop put back the annotation {keys.progress}, which this write would have lost")
+    return {keys.progress: before[keys.progress], keys.rerun: after.get(keys.rerun, before.get(keys.rerun))}
+
+
+def _keep_finalizer(keys: Keys, old: Object, new: Object, result: Stamp) -> None:
+    had = keys.finalizer in (old["metadata"].get("finalizers") or ())
+    has = keys.finalizer in (new["metadata"].get("finalizers") or ())
+    # The API server refuses a new finalizer on a terminating object, and removing it there is deliberate.
+    if had and not has and not old["metadata"].get("deletionTimestamp"):
+        result.finalizer = keys.finalizer
+        result.warnings.append(f"hookop put back the finalizer {keys.finalizer}; `hookop release` removes it")
+
+
+def _make_room(keys: Keys, after: dict[str, str], result: Stamp) -> None:
+    """A stamp never makes a user's write too large: it gives up its parts, the largest first."""
+    for key in (keys.progress, keys.rerun, keys.field_seqs, keys.seq):
+        stamped = {name: value for name, value in (after | result.annotations).items() if value is not None}
+        if annotation_bytes(stamped) <= MAX_ANNOTATION_BYTES:
+            return
+        if result.annotations.get(key) is not None:
+            del result.annotations[key]
+            result.warnings = [warning for warning in result.warnings if key not in warning]
+            result.warnings.append(f"hookop could not write {key}: the annotations are full")

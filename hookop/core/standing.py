@@ -1,0 +1,129 @@
+"""Where an object stands, read from the object alone: any replica or kubeconfig can tell."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from hookop.core import storage
+from hookop.core.documents import Object, TooDeepError, encode_within_limit
+from hookop.core.keys import Identity
+from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.records import triggered
+from hookop.core.rerun import Rerun
+from hookop.core.snapshot import Snapshot, View
+
+
+class ObjectState(StrEnum):
+    """In the order in which they deserve attention."""
+
+    UNREADABLE = "unreadable"
+    FAILED = "failed"
+    RETRYING = "retrying"
+    DELETING = "deleting"
+    BEHIND = "behind"
+    CONVERGED = "converged"
+    UNHANDLED = "unhandled"
+
+
+class HandlerState(StrEnum):
+    FAILED = "failed"
+    RETRYING = "retrying"
+    PENDING = "pending"
+    SUCCEEDED = "succeeded"
+    IDLE = "idle"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class HandlerStanding:
+    id: str
+    state: HandlerState
+    record: Record
+    latest_seq: int
+    due_because: str | None = None
+
+    @property
+    def attempts(self) -> Attempts:
+        """Those at the latest spec: none yet, where the record is about an older one."""
+        return Attempts() if self.state is HandlerState.PENDING else self.record.attempts
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    seq: int
+    state: ObjectState
+    handlers: tuple[HandlerStanding, ...] = ()
+    problem: str | None = None
+
+    @property
+    def converged(self) -> bool:
+        return self.state is ObjectState.CONVERGED
+
+    @property
+    def error(self) -> str | None:
+        troubled = (h for h in self.handlers if h.state in (HandlerState.FAILED, HandlerState.RETRYING))
+        return self.problem or "; ".join(f"{h.id}: {h.attempts.error}" for h in troubled) or None
+
+
+def standing(body: Object, identity: Identity) -> Standing:
+    snapshot = Snapshot(body, identity)
+    try:
+        encode_within_limit(body)
+        stored = storage.load_own(snapshot.progress_text, snapshot.uid)
+    except TooDeepError as error:
+        return Standing(snapshot.seq, ObjectState.UNREADABLE, problem=str(error))
+    except storage.UnreadableProgressError as error:
+        return Standing(snapshot.seq, ObjectState.UNREADABLE, problem=f"{snapshot.keys.progress}: {error}")
+    return standing_of(snapshot, stored.progress if stored else None)
+
+
+def standing_of(snapshot: Snapshot, progress: Progress | None) -> Standing:
+    if progress is None or (progress.ignored and not snapshot.has_finalizer):
+        return Standing(snapshot.seq, ObjectState.UNHANDLED)
+    rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))
+    unseen = rerun if rerun and rerun.token != progress.rerun else None
+    before = progress.deletion if snapshot.terminating else progress.handlers
+    if unseen:
+        progress = triggered(progress, unseen)
+    records = progress.deletion if snapshot.terminating else progress.handlers
+    handlers = tuple(
+        _handler(snapshot, progress, key, record, asked=record is not before[key]) for key, record in records.items()
+    )
+    states = {handler.state for handler in handlers}
+    if HandlerState.FAILED in states:
+        state = ObjectState.FAILED
+    elif HandlerState.RETRYING in states:
+        state = ObjectState.RETRYING
+    elif snapshot.terminating:
+        state = ObjectState.DELETING
+    elif HandlerState.PENDING in states or unseen or not progress.created:
+        state = ObjectState.BEHIND
+    else:
+        state = ObjectState.CONVERGED
+    return Standing(snapshot.seq, state, handlers)
+
+
+def _handler(snapshot: Snapshot, progress: Progress, key: str, record: Record, asked: bool) -> HandlerStanding:
+    view = snapshot.view(record.path, key)
+    state, because = HandlerState(record.attempts.state.value), None
+    runs_again = record.base or record.owes_create or (snapshot.terminating and state is not HandlerState.SUCCEEDED)
+    if asked:
+        because = "it was triggered"
+    elif record.skipped == snapshot.view().digest:
+        state = HandlerState.SKIPPED
+    elif record.owes_create and record.attempts.state is State.IDLE:
+        state, because = HandlerState.PENDING, "it has not run yet"
+    elif runs_again and record.has_news(view):
+        state, because = HandlerState.PENDING, _news(record, view)
+    elif state is HandlerState.PENDING:
+        because = "it is running, or about to"
+    elif state is HandlerState.RETRYING:
+        because = "its last attempt failed"
+    if because and not (progress.created or record.owes_create or snapshot.terminating):
+        because += ", and it waits for creation to finish"
+    return HandlerStanding(key, state, record, view.seq, because)
+
+
+def _news(record: Record, view: View) -> str:
+    if record.seq != view.seq:
+        return f"seq went from {record.seq} to {view.seq}"
+    return "the object changed without a stamp"

@@ -1,0 +1,222 @@
+"""The stored format of progress (docs/stored-format.md), and how it is made to fit."""
+
+import base64
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import orjson
+
+from hookop.core.bases import Base
+from hookop.core.documents import Object, Path
+from hookop.core.progress import Attempts, Progress, Record, State
+
+VERSION = 1
+
+# A quarter of the room for annotations, so the object's users keep most of it.
+MAX_BYTES = 64 * 1024 - 1
+# Up to here it stays readable in `kubectl get -o yaml`.
+_PLAIN_BYTES = 8 * 1024
+# More than this is never packed, so more than this is never unpacked.
+_MAX_UNPACKED_BYTES = 4 * 1024 * 1024
+
+_T = TypeVar("_T")
+
+
+class UnreadableProgressError(ValueError):
+    pass
+
+
+class NewerProgressError(UnreadableProgressError):
+    pass
+
+
+class NoRoomError(ValueError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    progress: Progress
+    writes: int
+
+
+def dump(progress: Progress, writes: int, room: int = MAX_BYTES) -> str:
+    """The fullest form that fits in `room` bytes."""
+    room = min(room, MAX_BYTES)
+    head: Object = {"v": VERSION, "uid": progress.uid, "writes": writes}
+    for version in _ever_smaller(progress):
+        content = _content(version)
+        plain = orjson.dumps(head | content)
+        if len(plain) <= min(room, _PLAIN_BYTES):
+            return plain.decode()
+        if len(plain) <= _MAX_UNPACKED_BYTES:
+            packed = base64.b64encode(zlib.compress(orjson.dumps(content))).decode()
+            if len(text := orjson.dumps(head | {"packed": packed})) <= room:
+                return text.decode()
+    raise NoRoomError(f"its annotations leave {max(room, 0)} bytes, too few for the operator's progress")
+
+
+def load(text: str) -> Stored:
+    try:
+        document = orjson.loads(text)
+        version = _typed(document["v"], int)
+        if version > VERSION:
+            raise NewerProgressError(f"it has format {version}, and this hookop reads up to {VERSION}")
+        if version < 1:
+            raise ValueError(f"there is no format {version}")
+        content = _unpack(document["packed"]) if "packed" in document else document
+        return Stored(_progress(_typed(document["uid"], str), content), _typed(document["writes"], int))
+    except NewerProgressError:
+        raise
+    except KeyError as error:
+        raise UnreadableProgressError(f"it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, zlib.error) as error:
+        raise UnreadableProgressError(f"it is damaged ({error})") from None
+
+
+def load_own(text: str | None, uid: str) -> Stored | None:
+    """The progress of the object with this uid. Another's came with a copy or a restore, and is nothing."""
+    stored = None if text is None else load(text)
+    return stored if stored and stored.progress.uid == uid else None
+
+
+def _ever_smaller(progress: Progress) -> Iterator[Progress]:
+    """Each step gives up old values, which only `old` and `diff` miss; the last gives up sub-handlers' records."""
+    yield progress
+    uid, bases = progress.uid, progress.bases
+    for size in (16_384, 1024, 128):
+        yield replace(progress, bases={key: b.without_values_over(uid, size) for key, b in bases.items()})
+    for depth in (2, 1, 0):
+        cut = {key: base.without_levels_below(uid, depth) for key, base in bases.items()}
+        progress = replace(progress, bases={key: b.without_values_over(uid, 128) for key, b in cut.items()})
+        yield progress
+    yield replace(progress, handlers=_bare(progress.handlers), deletion=_bare(progress.deletion))
+
+
+def _bare(records: Mapping[str, Record]) -> dict[str, Record]:
+    return {key: replace(record, subs={}) for key, record in records.items()}
+
+
+def _content(progress: Progress) -> Object:
+    used = dict.fromkeys(record.base for record in progress.handlers.values() if record.base)
+    return _present(
+        created=progress.created,
+        ignored=progress.ignored,
+        rerun=progress.rerun,
+        handlers={key: _dump_record(record) for key, record in progress.handlers.items()},
+        deletion={key: _dump_record(record) for key, record in progress.deletion.items()},
+        bases={key: _dump_base(progress.bases[key]) for key in used},
+    )
+
+
+def _dump_record(record: Record) -> Object:
+    return {
+        "seq": record.seq,
+        "digest": record.digest,
+        **_dump_attempts(record.attempts),
+        **_present(
+            field=record.path,
+            base=record.base,
+            owesCreate=record.owes_create,
+            echo=record.echo,
+            skipped=record.skipped,
+            subs={key: _dump_attempts(attempts) for key, attempts in record.subs.items()},
+        ),
+    }
+
+
+def _dump_attempts(attempts: Attempts) -> Object:
+    return _present(
+        state=attempts.state,
+        failures=attempts.failures,
+        started=attempts.started,
+        ended=attempts.ended,
+        due=attempts.due,
+        error=attempts.error,
+    )
+
+
+def _dump_base(base: Base) -> Object:
+    return {"value": base.value, **_present(hidden=base.hidden)}
+
+
+def _present(**fields: Any) -> Object:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _unpack(packed: str) -> Any:
+    inflater = zlib.decompressobj()
+    content = inflater.decompress(base64.b64decode(packed, validate=True), _MAX_UNPACKED_BYTES)
+    if not inflater.eof:
+        raise ValueError("the packed part is cut short or too large")
+    return orjson.loads(content)
+
+
+def _progress(uid: str, content: Object) -> Progress:
+    bases = {key: _base(base) for key, base in content.get("bases", {}).items()}
+    handlers = {key: _record(record) for key, record in content.get("handlers", {}).items()}
+    if any(record.base and record.base not in bases for record in handlers.values()):
+        raise ValueError("a record names a base that is not there")
+    return Progress(
+        uid=uid,
+        created=_typed(content.get("created", False), bool),
+        ignored=_typed(content.get("ignored", False), bool),
+        rerun=_optional(content.get("rerun"), str),
+        handlers=handlers,
+        deletion={key: _record(record) for key, record in content.get("deletion", {}).items()},
+        bases=bases,
+    )
+
+
+def _record(record: Object) -> Record:
+    return Record(
+        path=_path(record["field"]) if "field" in record else (),
+        seq=_typed(record["seq"], int),
+        digest=_typed(record["digest"], str),
+        attempts=_attempts(record),
+        base=_optional(record.get("base"), str),
+        owes_create=_typed(record.get("owesCreate", False), bool),
+        echo=_optional(record.get("echo"), str),
+        skipped=_optional(record.get("skipped"), str),
+        subs={key: _attempts(attempts) for key, attempts in record.get("subs", {}).items()},
+    )
+
+
+def _attempts(attempts: Object) -> Attempts:
+    return Attempts(
+        state=State(attempts["state"]),
+        failures=_typed(attempts.get("failures", 0), int),
+        started=_moment(attempts.get("started")),
+        ended=_moment(attempts.get("ended")),
+        due=_moment(attempts.get("due")),
+        error=_optional(attempts.get("error"), str),
+    )
+
+
+def _base(base: Object) -> Base:
+    hidden = tuple((_path(path), _typed(digest, str)) for path, digest in base.get("hidden", ()))
+    return Base(base["value"], hidden)
+
+
+def _path(path: Any) -> Path:
+    return tuple(_typed(key, str) for key in _typed(path, list))
+
+
+def _moment(value: Any) -> float | None:
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value < 1e11:  # beyond that, no date can show it
+        raise ValueError("a time is out of range")
+    return float(value)
+
+
+def _typed(value: Any, kind: type[_T]) -> _T:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _optional(value: Any, kind: type[_T]) -> _T | None:
+    return None if value is None else _typed(value, kind)

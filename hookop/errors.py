@@ -1,0 +1,21 @@
+"""Exceptions that cross the boundary between hookop and its users."""
+
+
+class TemporaryError(Exception):
+    """Raise in a handler to be called again after `delay` seconds, or sooner if the spec changes."""
+
+    def __init__(self, message: object = "", delay: float | None = 60) -> None:
+        super().__init__(message)
+        self.delay = delay
+
+
+class PermanentError(Exception):
+    """Raise in a handler to give up until the spec changes or someone triggers it."""
+
+
+class OperatorError(Exception):
+    """The operator cannot start or go on. The message says why, and needs no traceback."""
+
+
+class DeclarationError(OperatorError):
+    """A handler is declared in a way that cannot work."""

@@ -1,0 +1,1 @@
+"""Declaring handlers, and calling them with the arguments that they name."""

@@ -1,0 +1,100 @@
+"""The declarations, matched to the kinds that a cluster serves."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hookop.core.declarations import Reason
+from hookop.core.documents import Path
+from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.errors import DeclarationError
+from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.registry import OperatorRegistry, check_same_function, declared
+
+_REASONS: Mapping[Kind, tuple[Reason, ...]] = {
+    Kind.CREATE: (Reason.CREATE,),
+    Kind.UPDATE: (Reason.UPDATE,),
+    Kind.FIELD: (Reason.CREATE, Reason.UPDATE),
+    Kind.DELETE: (Reason.DELETE,),
+    Kind.RESUME: (Reason.RESUME,),
+}
+
+
+class Handler:
+    """One function under all the decorators that give it one id (rule 6)."""
+
+    def __init__(self, declarations: Sequence[Declaration]) -> None:
+        for other in declarations[1:]:
+            check_same_function(declarations[0], other)
+        self.id, self.path = declarations[0].id, declarations[0].path
+        self.by_reason = {
+            reason: found for reason in Reason if (found := [d for d in declarations if reason in _REASONS[d.kind]])
+        }
+        self.reasons = frozenset(self.by_reason)
+        creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
+        self.creates_only_when_set = bool(creating) and all(d.kind is Kind.FIELD for d in creating)
+        self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
+
+
+class Handlers:
+    """Everything declared for one kind."""
+
+    def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
+        self.resource, self.declarations = resource, declarations
+        by_id: dict[str, list[Declaration]] = {}
+        for declaration in self.of(*_REASONS):
+            by_id.setdefault(declaration.id, []).append(declaration)
+        self.changing = [Handler(group) for group in by_id.values()]
+        self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
+
+    def of(self, *kinds: Kind) -> list[Declaration]:
+        return [declaration for declaration in self.declarations if declaration.kind in kinds]
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    kinds: Mapping[tuple[str, str], Handlers]
+    """By apiVersion and kind."""
+    missing: Sequence[Selector] = ()
+    """What handlers name and the cluster does not serve."""
+
+    @classmethod
+    def of(cls, registry: OperatorRegistry, resources: Iterable[Resource]) -> "Catalog":
+        served = list(resources)
+        matched: dict[Resource, list[Declaration]] = {}
+        missing: dict[Selector, None] = {}
+        for declaration in declared(registry):
+            if declaration.selector is None:
+                continue
+            try:
+                found = declaration.selector.select(served)
+            except AmbiguousResourceError as error:
+                raise DeclarationError(f"Handler {declaration.id!r}: {error}.") from None
+            if not found and declaration.selector.specific:
+                missing[declaration.selector] = None
+            for resource in found:
+                matched.setdefault(resource, []).append(declaration)
+        catalog = cls({(r.api_version, r.kind): Handlers(r, group) for r, group in matched.items()}, list(missing))
+        catalog._check_one_version_each()
+        return catalog
+
+    def __iter__(self) -> Iterator[Handlers]:
+        return iter(self.kinds.values())
+
+    def for_object(self, body: Mapping[str, object]) -> Handlers | None:
+        return self.kinds.get((str(body.get("apiVersion")), str(body.get("kind"))))
+
+    def _check_one_version_each(self) -> None:
+        seen: dict[str, Resource] = {}
+        for resource in (handlers.resource for handlers in self if handlers.changing):
+            if (first := seen.setdefault(resource.name, resource)) != resource:
+                raise DeclarationError(
+                    f"Handlers name {resource} at both {first.version} and {resource.version}. These are the same "
+                    "objects, with one progress each: use one version."
+                )
+
+
+def _covers(create: Declaration, update: Declaration) -> bool:
+    """Whether every object that matches the update's filters matches the creation's."""
+    if create is update or (create.filter.selects_all and not create.path):
+        return True
+    return not create.path and create.filter == update.filter

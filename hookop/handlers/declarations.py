@@ -1,0 +1,121 @@
+"""One use of a decorator: its options, checked and put in order."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from hookop.core.documents import Path
+from hookop.core.essence import parse_field
+from hookop.core.resources import Selector
+from hookop.core.retries import Limits
+from hookop.errors import DeclarationError
+from hookop.handlers.filters import Filter
+from hookop.handlers.invocation import ErrorsMode, Policy
+from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
+
+_SELECTOR_OPTIONS = ("group", "version", "kind", "plural", "singular", "shortcut", "category")
+_DURATIONS = ("timeout", "backoff")
+
+
+class Kind(StrEnum):
+    """Which decorator it was."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    FIELD = "field"
+    DELETE = "delete"
+    RESUME = "resume"
+    SYNC = "sync"
+    SUB = "subhandler"
+    STARTUP = "startup"
+    READY = "ready"
+    CLEANUP = "cleanup"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Declaration:
+    kind: Kind
+    id: str
+    signature: Signature
+    selector: Selector | None = None
+    path: Path = ()
+    filter: Filter = field(default_factory=Filter)
+    policy: Policy = field(default_factory=Policy)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """As they were given, for those that only one decorator has."""
+
+    @property
+    def param(self) -> Any:
+        return self.options.get("param")
+
+    @classmethod
+    def of(cls, kind: Kind, fn: Function, words: Sequence[Any] | None, options: Mapping[str, Any]) -> "Declaration":
+        """`words` select the resource; None for a handler that has none."""
+        try:
+            path = parse_field(options.get("field"))
+            names = {key: options.get(key) for key in _SELECTOR_OPTIONS}
+            return cls(
+                kind,
+                _id(fn, options.get("id"), path),
+                Signature.of(fn),
+                selector=None if words is None else Selector.parse(*words, **names),
+                path=path,
+                filter=_filter(kind, path, options),
+                policy=_policy(options),
+                options=options,
+            )
+        except (TypeError, ValueError) as error:
+            raise DeclarationError(f"{describe(fn)}: {error}") from None
+
+    def check_arguments(self, available: Collection[str]) -> None:
+        for signature in filter(None, (self.signature, self.filter.when)):
+            for name in signature.required:
+                if name not in available:
+                    raise DeclarationError(
+                        f"{describe(signature.fn)} asks for an argument named {name!r}, which {self.kind} handlers "
+                        f"do not get.{suggestion(name, available)} They get: {', '.join(sorted(available))}."
+                    )
+
+
+def check_options(decorator: str, options: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in options:
+        if name not in known:
+            raise DeclarationError(f"{decorator} has no option {name!r}.{suggestion(name, known)}")
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _id(fn: Function, given: str | None, path: Path) -> str:
+    name = name_of(fn) if given is None else str(given)
+    return f"{name}/{'.'.join(path)}" if path else name
+
+
+def _filter(kind: Kind, path: Path, options: Mapping[str, Any]) -> Filter:
+    value, old, new = (options.get(key) for key in ("value", "old", "new"))
+    if not path and kind is Kind.FIELD:
+        raise ValueError("on.field needs field=")
+    if not path and not (value is None and old is None and new is None):
+        raise ValueError("value=, old= and new= need field=")
+    if value is not None and not (old is None and new is None):
+        raise ValueError("give value=, or old= and new=, but not both")
+    labels, annotations = (dict(options.get(key) or {}) for key in ("labels", "annotations"))
+    if None in (*labels.values(), *annotations.values()):
+        raise ValueError("None is no filter for a label or an annotation: use PRESENT or ABSENT")
+    when = Signature.of(options["when"]) if options.get("when") is not None else None
+    if any(map(is_async, (options.get("when"), value, old, new, *labels.values(), *annotations.values()))):
+        raise ValueError("a filter must be a plain function, not an async one")
+    return Filter(labels, annotations, when, value, old, new)
+
+
+def _policy(options: Mapping[str, Any]) -> Policy:
+    for name in ("retries", *_DURATIONS):
+        number = options.get(name)
+        if number is not None and not (isinstance(number, int | float) and number >= 0):
+            raise ValueError(f"{name}= must be a number, zero or more, not {number!r}")
+    limits = Limits(options.get("retries"), options.get("timeout"))
+    return Policy(limits, options.get("backoff"), ErrorsMode(options.get("errors") or ErrorsMode.TEMPORARY))

@@ -1,0 +1,131 @@
+"""Which objects and changes a handler is for."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache
+from typing import Any, Final
+
+from hookop.core.bases import UNKNOWN
+from hookop.core.documents import annotations_of
+from hookop.handlers.arguments import Arguments, copy_of
+from hookop.handlers.signatures import Function, Signature
+
+
+class Presence(Enum):
+    PRESENT = "present"
+    ABSENT = "absent"
+
+
+PRESENT: Final = Presence.PRESENT
+ABSENT: Final = Presence.ABSENT
+
+MetaFilter = Mapping[str, str | Presence | Callable[..., bool]]
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    labels: MetaFilter = field(default_factory=dict)
+    annotations: MetaFilter = field(default_factory=dict)
+    when: Signature | None = None
+    value: Any = None
+    old: Any = None
+    new: Any = None
+
+    @property
+    def selects_all(self) -> bool:
+        return not (self.labels or self.annotations or self.when)
+
+    @property
+    def accepts_all(self) -> bool:
+        return self.value is None and self.old is None and self.new is None
+
+    @property
+    def asks_about_change(self) -> bool:
+        """Its `when` judges a change, so it says nothing about an object at rest."""
+        return self.when is not None and not {"old", "new", "diff", "reason"}.isdisjoint(self.when.names)
+
+    def selects(self, arguments: Arguments) -> bool:
+        if not self.selects_metadata(arguments):
+            return False
+        return self.when is None or bool(self.when.fn(**arguments.for_signature(self.when)))
+
+    def selects_metadata(self, arguments: Arguments) -> bool:
+        body = arguments.about.body
+        labels, annotations = body["metadata"].get("labels") or {}, annotations_of(body)
+        return all(_fits(wanted, labels.get(key), arguments) for key, wanted in self.labels.items()) and all(
+            _fits(wanted, annotations.get(key), arguments) for key, wanted in self.annotations.items()
+        )
+
+    def holds(self, value: Any, arguments: Arguments) -> bool:
+        """For a handler on a state: its field must be set, unless `value=` asks for something else."""
+        return _fits(PRESENT if self.value is None else self.value, value, arguments)
+
+    def accepts(self, old: Any, new: Any, arguments: Arguments) -> bool:
+        """For a handler on a change: `value=` may fit either side."""
+        return (
+            (self.value is None or _fits(self.value, new, arguments) or _fits(self.value, old, arguments))
+            and (self.old is None or _fits(self.old, old, arguments))
+            and (self.new is None or _fits(self.new, new, arguments))
+        )
+
+
+def _fits(wanted: Any, value: Any, arguments: Arguments) -> bool:
+    if isinstance(wanted, Presence):
+        return (value is not None) is (wanted is PRESENT)
+    if value is UNKNOWN:
+        return True  # it may have fitted, and a needless run is better than a lost one
+    if callable(wanted):
+        return bool(wanted(copy_of(value), **arguments.for_signature(_after_first(wanted))))
+    return bool(wanted == value)
+
+
+@lru_cache(maxsize=1024)
+def _after_first(fn: Function) -> Signature:
+    """The signature of a value's callback, whose first argument is the value."""
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:  # a built-in such as `bool`
+        parameters = []
+    wants_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    names = tuple(parameter.name for parameter in parameters[1:])
+    taken = frozenset(parameter.name for parameter in parameters[:1])
+    return Signature(fn, names, (), wants_all, is_async=False, taken=taken)
+
+
+def not_(fn: Callable[..., bool]) -> Callable[..., bool]:
+    """A filter that matches where `fn` does not."""
+    return none_([fn])
+
+
+def all_(fns: Iterable[Callable[..., bool]]) -> Callable[..., bool]:
+    """A filter that matches where all of `fns` do."""
+    return _combined(fns, all)
+
+
+def any_(fns: Iterable[Callable[..., bool]]) -> Callable[..., bool]:
+    """A filter that matches where any of `fns` does."""
+    return _combined(fns, any)
+
+
+def none_(fns: Iterable[Callable[..., bool]]) -> Callable[..., bool]:
+    """A filter that matches where none of `fns` does."""
+    return _combined(fns, lambda answers: not any(answers))
+
+
+def _combined(fns: Iterable[Callable[..., bool]], verdict: Callable[[Iterable[bool]], bool]) -> Callable[..., bool]:
+    parts = list(fns)
+
+    def ask(fn: Function, values: tuple[Any, ...], available: dict[str, Any]) -> bool:
+        signature = _after_first(fn) if values else _whole(fn)
+        names = available.keys() - signature.taken if signature.wants_all else available.keys() & signature.names
+        return bool(fn(*values, **{name: available[name] for name in names}))
+
+    def combined(*values: Any, **available: Any) -> bool:
+        return verdict(ask(fn, values, available) for fn in parts)
+
+    return combined
+
+
+_whole = lru_cache(maxsize=1024)(Signature.of)

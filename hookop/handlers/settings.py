@@ -1,0 +1,60 @@
+"""What an `on.startup` handler may adjust. Slots make a misspelt setting an error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class ExecutionSettings:
+    concurrency: int = 100
+    """How many objects are reconciled at once."""
+    max_workers: int | None = None
+    """Threads for sync handlers; by default as many as `concurrency`."""
+    default_backoff: float = 60
+    """Seconds before a handler that raised is called again, unless it names its own `backoff`."""
+    cancellation_grace: float = 30
+    """Seconds for which an async handler may go on once its object is being deleted."""
+    shutdown_grace: float = 25
+    """Seconds for which running handlers may go on at shutdown; under the 30 that a pod gets."""
+    reread_status: bool = False
+    """Read status again between handlers, for those that write it with a client of their own."""
+
+
+@dataclass(slots=True)
+class PersistenceSettings:
+    finalizer: str | None = None
+    """Replaces `hookop.dev/finalizer`."""
+    redact: Sequence[str | Sequence[str]] = field(default_factory=list)
+    """Field paths whose values are stored only as digests and kept out of logs; `*` matches any key."""
+    condition: bool = False
+    """Keep a `Reconciled` condition in each object's status, for `kubectl wait`."""
+
+
+@dataclass(slots=True)
+class WatchingSettings:
+    server_timeout: float = 60
+    """Seconds after which the API server ends a watch, which is then resumed."""
+    client_timeout: float | None = None
+    """Seconds of silence after which a watch counts as dead; by default 5 more than `server_timeout`."""
+    page_size: int = 500
+
+
+@dataclass(slots=True)
+class NetworkingSettings:
+    connect_timeout: float = 10
+    request_timeout: float = 30
+
+
+@dataclass(slots=True)
+class PostingSettings:
+    enabled: bool = True
+    """Post Kubernetes Events for handlers' failures."""
+
+
+@dataclass(slots=True)
+class OperatorSettings:
+    execution: ExecutionSettings = field(default_factory=ExecutionSettings)
+    persistence: PersistenceSettings = field(default_factory=PersistenceSettings)
+    posting: PostingSettings = field(default_factory=PostingSettings)
+    watching: WatchingSettings = field(default_factory=WatchingSettings)
+    networking: NetworkingSettings = field(default_factory=NetworkingSettings)

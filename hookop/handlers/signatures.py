@@ -1,0 +1,72 @@
+"""Which arguments a function asks for."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hookop.errors import DeclarationError
+
+Function = Callable[..., Any]
+
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    fn: Function
+    names: tuple[str, ...]
+    required: tuple[str, ...]
+    wants_all: bool
+    is_async: bool
+    taken: frozenset[str] = frozenset()
+    """Names that the caller fills by position."""
+
+    @classmethod
+    def of(cls, fn: Function) -> "Signature":
+        if not callable(fn):
+            raise DeclarationError(f"{fn!r} is not a function")
+        parameters = inspect.signature(fn).parameters.values()
+        for parameter in parameters:
+            if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
+                raise DeclarationError(f"{describe(fn)} takes {parameter.name!r} by position; arguments go by name")
+        named = [parameter for parameter in parameters if parameter.kind in _NAMED]
+        rest = next((parameter.name for parameter in parameters if parameter.kind is parameter.VAR_KEYWORD), None)
+        return cls(
+            fn,
+            names=tuple(parameter.name for parameter in named),
+            # A decorator may supply arguments of its own.
+            required=() if _wraps(fn) else tuple(p.name for p in named if p.default is p.empty),
+            wants_all=rest is not None and _may_read(fn, rest),
+            is_async=is_async(fn),
+        )
+
+
+def name_of(fn: Function) -> str:
+    if isinstance(fn, functools.partial):
+        return name_of(fn.func)
+    return getattr(fn, "__qualname__", type(fn).__qualname__)
+
+
+def describe(fn: Function) -> str:
+    """The function's name and where it is written."""
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    return f"{name_of(fn)} ({code.co_filename}:{code.co_firstlineno})" if code else name_of(fn)
+
+
+def _wraps(fn: Function) -> bool:
+    return hasattr(fn, "__wrapped__")
+
+
+def is_async(fn: object) -> bool:
+    return callable(fn) and (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__))
+
+
+def _may_read(fn: Function, variable: str) -> bool:
+    """Building every argument is wasted on the usual `**_`, which nothing reads."""
+    if not inspect.isfunction(fn) or _wraps(fn) or {"locals", "vars"} & set(fn.__code__.co_names):
+        return True
+    operands = (instruction.argval for instruction in dis.get_instructions(fn))
+    return any(variable == each or (isinstance(each, tuple) and variable in each) for each in operands)

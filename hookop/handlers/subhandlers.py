@@ -1,0 +1,55 @@
+"""Sub-handlers: steps of one handler, each with a record of its own."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar, Unpack
+
+from hookop.errors import DeclarationError
+from hookop.handlers.declarations import Declaration, Kind, check_options
+from hookop.handlers.options import SubOptions
+from hookop.handlers.signatures import Function
+
+F = TypeVar("F", bound=Function)
+
+
+class Parent(Protocol):
+    registered: list[Declaration]
+
+    async def execute(self, declarations: Sequence[Declaration]) -> None: ...
+
+
+current_parent: ContextVar[Parent] = ContextVar("hookop_parent")
+
+
+async def execute(*, fns: Mapping[Any, Function] | Iterable[Function] | None = None) -> None:
+    """Run sub-handlers now: `fns` by id, or else those registered so far.
+
+    Returns when all have succeeded. Otherwise it raises, and the calling handler is retried for the rest.
+    """
+    parent = _parent("execute")
+    if fns is None:
+        declarations, parent.registered = parent.registered, []
+    elif isinstance(fns, Mapping):
+        declarations = [Declaration.of(Kind.SUB, fn, None, {"id": key}) for key, fn in fns.items()]
+    else:
+        declarations = [Declaration.of(Kind.SUB, fn, None, {}) for fn in fns]
+    await parent.execute(declarations)
+
+
+def register(fn: F, **options: Unpack[SubOptions]) -> F:
+    """Add a sub-handler, to run when the calling handler returns or calls `execute()`."""
+    check_options("A sub-handler", options, SubOptions.__annotations__)
+    _parent("register").registered.append(Declaration.of(Kind.SUB, fn, None, options))
+    return fn
+
+
+def subhandler(**options: Unpack[SubOptions]) -> Callable[[F], F]:
+    """`register`, as a decorator."""
+    return lambda fn: register(fn, **options)
+
+
+def _parent(caller: str) -> Parent:
+    try:
+        return current_parent.get()
+    except LookupError:
+        raise DeclarationError(f"{caller}() works only inside a create, update, delete or resume handler") from None

@@ -1,0 +1,105 @@
+"""Log lines that name the object, handler, seq and outcome, as plain text or JSON."""
+
+import logging
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping, MutableMapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+import orjson
+
+log = logging.getLogger("hookop")
+_objects = logging.getLogger("hookop.objects")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+_FIELDS = ("handler", "seq", "reason", "outcome")
+
+
+class LogFormat(StrEnum):
+    PLAIN = "plain"
+    JSON = "json"
+
+
+class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
+    """Adds the object to each record, and takes its secret values out."""
+
+    def __init__(self, body: Mapping[str, Any], scrub: Callable[[str], str] | None = None, **fields: Any) -> None:
+        metadata = body.get("metadata") or {}
+        reference = {
+            "apiVersion": body.get("apiVersion"),
+            "kind": body.get("kind"),
+            "namespace": metadata.get("namespace"),
+            "name": metadata.get("name"),
+            "uid": metadata.get("uid"),
+        }
+        super().__init__(_objects, {"object": reference, **fields})
+        self._scrub = scrub
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        kwargs["extra"] = {**(self.extra or {}), **(kwargs.get("extra") or {})}
+        return msg, kwargs
+
+    def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
+        if self._scrub and self.isEnabledFor(level):
+            text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
+            if failure := kwargs.pop("exc_info", None):
+                error = failure[1] if isinstance(failure, tuple) else failure
+                error = error if isinstance(error, BaseException) else sys.exception()
+                text += "\n" + "".join(traceback.format_exception(error)).rstrip()
+            msg, args = self._scrub(text), ()
+        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
+        super().log(level, msg, *args, **kwargs)
+
+
+class PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        context = [f"{key}={value}" for key in _FIELDS if (value := getattr(record, key, None)) is not None]
+        if isinstance(reference := getattr(record, "object", None), dict):
+            name = "/".join(filter(None, (reference.get("namespace"), reference.get("name"))))
+            context.insert(0, f"{reference.get('kind')} {name}")
+        elif record.name != log.name:
+            context.insert(0, record.name)
+        prefix = f"[{' '.join(context)}] " if context else ""
+        return printable(f"{_timestamp(record)} {record.levelname:<7} {prefix}{super().format(record)}")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": _timestamp(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage().encode(errors="backslashreplace").decode(),
+            **{key: value for key in ("object", *_FIELDS) if (value := getattr(record, key, None)) is not None},
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info).encode(errors="backslashreplace").decode()
+        return orjson.dumps(entry, default=str).decode()
+
+
+class _OwnHandler(logging.StreamHandler[Any]):
+    pass
+
+
+def configure(*, verbose: bool = False, quiet: bool = False, log_format: LogFormat = LogFormat.PLAIN) -> None:
+    """Send logs to standard error, as the command line does."""
+    handler = _OwnHandler()
+    handler.setFormatter(JsonFormatter() if log_format == LogFormat.JSON else PlainFormatter())
+    root = logging.getLogger()
+    root.handlers = [*(other for other in root.handlers if not isinstance(other, _OwnHandler)), handler]
+    root.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+    # At lower levels these log whole requests, Secrets included.
+    for library in ("asyncio", "httpcore", "httpx", "kubernetes_asyncio", "uvicorn"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+
+
+def printable(text: str) -> str:
+    """Users' text can neither forge a line nor drive the terminal: later lines are indented, the rest escaped."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
+
+
+def _timestamp(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,59 @@
+"""Rule 4: passes caused only by the previous pass's own writes back off."""
+
+from dataclasses import dataclass
+
+from hookop.core.diff import diff
+from hookop.core.documents import Path
+from hookop.core.snapshot import Snapshot
+from hookop.reconcile.passes import Pass
+
+# Filling in a default and running once more is normal, so the first such pass is not held.
+_FIRST_DELAY = 0.25
+_MAX_DELAY = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    streak: int
+    until: float
+    paths: tuple[Path, ...]
+    seen: tuple[object, ...]
+
+    @classmethod
+    def after(cls, last: "Echo | None", done: Pass, snapshot: Snapshot, now: float) -> "Echo | None":
+        """Set where nothing but the writes of the pass that is `done` has put handlers behind in `snapshot`."""
+        if not done.patched_paths:
+            return None
+        changed = [
+            record.path + item.field
+            for key, record in done.ledger.progress.handlers.items()
+            if record.base and not record.skipped and record.has_news(view := snapshot.view(record.path, key))
+            for item in diff(done.snapshot.view(record.path, key).value, view.value)
+        ]
+        if not changed or not all(_touched(path, done.patched_paths) for path in changed):
+            return None
+        streak = last.streak + 1 if last else 1
+        delay = 0 if streak == 1 else min(_FIRST_DELAY * 2 ** min(streak - 2, 10), _MAX_DELAY)
+        if delay:
+            done.subject.logger(seq=snapshot.seq).warning(
+                "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. "
+                "Write only what differs, or write it to status.",
+                ".".join(changed[0]),
+                streak,
+                delay,
+            )
+        paths = tuple({record.path for record in done.ledger.progress.handlers.values()})
+        return cls(streak, now + delay, paths, _state(snapshot, paths))
+
+    def holds(self, snapshot: Snapshot, now: float) -> bool:
+        """Anyone else's edit, a trigger or a deletion ends the wait."""
+        return now < self.until and self.seen == _state(snapshot, self.paths)
+
+
+def _touched(path: Path, patched: set[Path]) -> bool:
+    return any(path[: len(other)] == other or other[: len(path)] == path for other in patched)
+
+
+def _state(snapshot: Snapshot, paths: tuple[Path, ...]) -> tuple[object, ...]:
+    rerun = snapshot.annotations.get(snapshot.keys.rerun)
+    return snapshot.seq, snapshot.terminating, rerun, *(snapshot.view(path).digest for path in paths)

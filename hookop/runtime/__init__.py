@@ -1,0 +1,1 @@
+"""The parts, put together into a running operator."""

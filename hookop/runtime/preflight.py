@@ -1,0 +1,83 @@
+"""What must be so before an operator starts, with a message for each thing that is not."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import TypeVar
+
+from hookop.core.resources import Resource
+from hookop.errors import OperatorError
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.registry import OperatorRegistry
+from hookop.kube import access
+from hookop.kube.access import Permission
+from hookop.kube.client import Client
+from hookop.kube.discovery import discover
+from hookop.kube.failures import ApiError, KubeError, backoff
+from hookop.logs import log
+from hookop.loop.coverage import Coverage
+
+T = TypeVar("T")
+
+_REMINDER_POLLS = 30
+
+
+async def first_contact(client: Client) -> None:
+    """An address or a token that is wrong from the start is reported at once; later trouble is waited out."""
+    server = client.credentials.server
+    try:
+        await client.get("/api")
+    except ApiError as error:
+        if error.code in (401, 403):
+            raise OperatorError(f"The cluster at {server} does not accept these credentials: {error}") from None
+        if not error.passing:
+            raise OperatorError(f"{server} does not answer as a Kubernetes API server: {error}") from None
+    except KubeError as error:
+        raise OperatorError(f"Cannot reach the cluster at {error}") from None
+
+
+async def patiently(what: str, request: Callable[[], Awaitable[T]]) -> T:
+    """Wait out the server's trouble. A refusal is final."""
+    failures = 0
+    while True:
+        try:
+            return await request()
+        except KubeError as error:
+            if isinstance(error, ApiError) and not error.passing:
+                raise OperatorError(f"Cannot {what}: {error}") from None
+            delay = backoff(failures := failures + 1, 0.5, 10, error)
+            log.warning("Cannot %s; next try in %.1fs: %s", what, delay, error)
+            await asyncio.sleep(delay)
+
+
+async def wait_for_kinds(client: Client, registry: OperatorRegistry) -> Catalog:
+    polls = 0
+    while True:
+        catalog = Catalog.of(registry, await patiently("discover the cluster's kinds", lambda: discover(client)))
+        if not catalog.missing:
+            return catalog
+        if polls % _REMINDER_POLLS == 0:
+            missing = ", ".join(map(str, catalog.missing))
+            log.warning(
+                "Waiting for the cluster to serve %s: is its CRD installed? No handler runs until then.",
+                missing,
+            )
+        await asyncio.sleep(backoff(polls := polls + 1, 0.1, 2))
+
+
+def needed_to_watch(coverage: Coverage, written: Callable[[Resource], bool]) -> Iterator[Permission]:
+    for resource in coverage.resources:
+        for namespace in coverage.watched_namespaces(resource):
+            for verb in ("list", "watch", *(("get", "patch") if written(resource) else ())):
+                # With globs the watch is cluster-wide, but the writes are not.
+                if verb in ("list", "watch") or not (coverage.has_globs and resource.namespaced):
+                    yield Permission(verb, resource.group, resource.plural, namespace)
+
+
+async def require(client: Client, permissions: Iterable[Permission]) -> None:
+    wanted = list(dict.fromkeys(permissions))
+    verbs: dict[str, list[str]] = {}
+    for permission in await patiently("check permissions", lambda: access.lacking(client, wanted)):
+        verbs.setdefault(permission.target, []).append(permission.verb)
+    if verbs:
+        missing = "; ".join(f"{', '.join(names)} {target}" for target, names in verbs.items())
+        raise OperatorError(f"The operator lacks permission to: {missing}.")

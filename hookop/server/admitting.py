@@ -1,0 +1,5 @@
+"""`POST /admission/mutate` and `/admission/validate`."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

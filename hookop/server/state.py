@@ -1,0 +1,51 @@
+"""What the server's routes know of the operator."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+
+from hookop.core.keys import Identity
+from hookop.handlers.arguments import Environment
+from hookop.handlers.catalog import Catalog
+from hookop.kube.client import Client
+from hookop.kube.credentials import Login
+from hookop.wire import Reconcile
+
+T = TypeVar("T")
+
+
+@dataclass
+class ServerState:
+    """The operator fills this in as it starts. The routes run in another thread, on a loop of their own."""
+
+    identity: Identity
+    login: Login
+    operator_loop: asyncio.AbstractEventLoop
+    environment: Environment
+    reconcile_token_file: Path | None = None
+    catalog: Catalog = field(default_factory=lambda: Catalog({}))
+    reconcile: Reconcile | None = None
+    """Set while this replica is the one that reconciles."""
+    probes: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
+    """Runs the `on.probe` handlers, on the operator's loop; it raises where one fails."""
+    client: Client = field(init=False)
+    """The server's own, so that a busy operator loop delays no request."""
+
+    async def on_operator_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.operator_loop))
+
+
+def state_of(request: Request) -> ServerState:
+    state: ServerState = request.app.state.hookop
+    return state
+
+
+async def _state(request: Request) -> ServerState:
+    return state_of(request)  # FastAPI would run a plain function in a thread
+
+
+State = Annotated[ServerState, Depends(_state)]

@@ -1,0 +1,133 @@
+"""A small blocking client for tests."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from hookop.core.documents import Object
+from hookop.core.keys import DEFAULT_NAME, Identity
+from hookop.core.resources import Resource, Selector
+from hookop.core.standing import Standing, standing
+from hookop.kube import applying
+from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
+from hookop.kube.credentials import DefaultLogin
+from hookop.kube.discovery import discover
+from hookop.testing.background import BackgroundLoop
+from hookop.testing.waiting import TIMEOUT, wait_until
+
+
+class Cluster:
+    """A context manager. `resource` is one word, as for kubectl; a refused request raises ApiError."""
+
+    def __init__(self, kubeconfig: str | os.PathLike[str], namespace: str = "default") -> None:
+        self.kubeconfig, self.namespace = Path(kubeconfig), namespace
+        self._client = Client(DefaultLogin(str(kubeconfig)))
+        self._served: list[Resource] = []
+
+    def __enter__(self) -> Self:
+        self._background = BackgroundLoop()
+        self._background.run(self._client.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._background.run(self._client.__aexit__())
+        self._background.close()
+
+    def apply(self, *sources: Object | str | os.PathLike[str]) -> list[Object]:
+        """Apply manifests, or YAML files of them."""
+        manifests = [
+            manifest
+            for source in sources
+            for manifest in ([source] if isinstance(source, dict) else applying.read_manifests(Path(source)))
+        ]
+        return self._background.run(applying.apply(self._client, manifests, self.namespace))
+
+    def create(self, resource: str, name: str, *, namespace: str | None = None, **fields: Any) -> Object:
+        """As in `cluster.create("databases", "db", spec={"size": 1})`."""
+        kind = self._resolve(resource)
+        metadata = {"name": name, **fields.pop("metadata", {})}
+        body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, **fields}
+        created: Object = self.request("POST", kind.url(namespace or self.namespace), body)
+        return created
+
+    def get(self, resource: str, name: str, *, namespace: str | None = None) -> Object | None:
+        return self._background.run(self._client.find(self.url(resource, name, namespace=namespace)))
+
+    def patch(
+        self,
+        resource: str,
+        name: str,
+        *,
+        namespace: str | None = None,
+        subresource: str | None = None,
+        **fields: Any,
+    ) -> Object:
+        """A merge patch, as in `cluster.patch("databases", "db", spec={"size": 2})`."""
+        url = self.url(resource, name, namespace=namespace, subresource=subresource)
+        patched: Object = self.request("PATCH", url, fields, content_type=MERGE_PATCH)
+        return patched
+
+    def delete(self, resource: str, name: str, *, namespace: str | None = None) -> None:
+        self.request("DELETE", self.url(resource, name, namespace=namespace))
+
+    def wait_converged(
+        self,
+        resource: str,
+        name: str,
+        *,
+        namespace: str | None = None,
+        operator: str = DEFAULT_NAME,
+        timeout: float = TIMEOUT,
+    ) -> Object:
+        """Return the object once every handler has finished on it as it now stands."""
+        last: Standing | None = None
+
+        def converged() -> Object | None:
+            nonlocal last
+            body = self.get(resource, name, namespace=namespace)
+            last = standing(body, Identity(operator)) if body else None
+            return body if last and last.converged else None
+
+        def what() -> str:
+            handlers = ", ".join(f"{h.id} {h.state}" for h in last.handlers) if last else ""
+            found = f"it is {last.state} ({last.error or handlers})" if last else "it does not exist"
+            return f"{resource}/{name} to converge: {found}"
+
+        return wait_until(converged, what, timeout)
+
+    def wait_gone(self, resource: str, name: str, *, namespace: str | None = None, timeout: float = TIMEOUT) -> None:
+        wait_until(lambda: self.get(resource, name, namespace=namespace) is None, f"{resource}/{name} to go", timeout)
+
+    def url(
+        self,
+        resource: str,
+        name: str | None = None,
+        *,
+        namespace: str | None = None,
+        subresource: str | None = None,
+    ) -> str:
+        return self._resolve(resource).url(namespace or self.namespace, name, subresource)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Query | None = None,
+        content_type: str = JSON,
+    ) -> Any:
+        """Any other request."""
+        return self._background.run(self._client.send(method, path, body, query, content_type=content_type)).body
+
+    def _resolve(self, word: str) -> Resource:
+        selector = Selector.parse(word)
+        if not selector.select(self._served):
+            self._served = self._background.run(discover(self._client))
+        if found := selector.select(self._served):
+            return found[0]
+        raise LookupError(f"The cluster serves no {word}.")
+
+    def list(self, resource: str, *, namespace: str | None = None) -> list[Object]:
+        items: list[Object] = self.request("GET", self.url(resource, namespace=namespace))["items"]
+        return items

@@ -1,0 +1,112 @@
+"""An operator that runs inside the test's process."""
+
+import asyncio
+import os
+import ssl
+from pathlib import Path
+from typing import Any, Self
+
+from hookop.core.resources import Resource
+from hookop.handlers import registry as registries
+from hookop.handlers.arguments import Environment
+from hookop.handlers.registry import OperatorRegistry
+from hookop.handlers.settings import OperatorSettings
+from hookop.runtime.loading import load
+from hookop.runtime.operator import Operator
+from hookop.runtime.options import Options
+from hookop.runtime.webhooks import MUTATING
+from hookop.testing.background import BackgroundLoop
+from hookop.testing.cluster import Cluster
+from hookop.testing.waiting import wait_until
+
+Handlers = OperatorRegistry | str | os.PathLike[str]
+
+
+class RunningOperator:
+    """A context manager: an operator on a thread, in the cluster's namespace, with its webhook registered.
+
+    `handlers` is a registry or a file. `options` are the flags of `hookop run`, as in `name="acme"`.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        handlers: Handlers,
+        *,
+        webhook: bool = True,
+        settings: OperatorSettings | None = None,
+        wait: bool = True,
+        **options: Any,
+    ) -> None:
+        defaults: dict[str, Any] = {
+            "kubeconfig": str(cluster.kubeconfig),
+            "namespaces": [cluster.namespace],
+            "standalone": True,
+            "listen": "127.0.0.1:0",
+            "local_webhook": webhook,
+        }
+        registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
+        environment = Environment(settings or OperatorSettings())
+        self._operator = Operator(registry, Options(**(defaults | options)), environment)
+        self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
+        self._stopped = False
+
+    def __enter__(self) -> Self:
+        self._background = BackgroundLoop()
+        self._running = self._background.start(self._operator.run(self._stop))
+        try:
+            if self._wait:
+                self.wait_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.stop()
+        finally:
+            self._unregister(MUTATING)
+
+    def wait_ready(self) -> None:
+        """Return when the objects that existed have had their first pass; raise what kept it from starting."""
+        wait_until(lambda: self._operator.ready.is_set() or self._running.done(), "the operator to be ready")
+        if self._running.done():
+            self.stop()
+
+    def stop(self) -> None:
+        """As on SIGTERM. The webhook configuration stays until the `with` block ends."""
+        if self._stopped:
+            return
+        self._stopped = True
+        self._background.loop.call_soon_threadsafe(self._stop.set)
+        try:
+            self._running.result()
+        finally:
+            self._background.close()
+
+    @property
+    def url(self) -> str:
+        """Of its HTTPS server."""
+        return wait_until(lambda: self._operator.serving, "the operator to listen").url
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """One that trusts its server."""
+        serving = wait_until(lambda: self._operator.serving, "the operator to listen")
+        return ssl.create_default_context(cadata=serving.bundle.trusted.decode())
+
+    def _unregister(self, *kinds: Resource) -> None:
+        name = f"hookop-{self._operator.options.name}"
+        for kind in kinds:
+            if self._operator.options.has_webhook and self._cluster.get(kind.name, name):
+                self._cluster.delete(kind.name, name)
+
+
+def _registry_of(file: Path) -> OperatorRegistry:
+    before, registry = registries.get_default_registry(), OperatorRegistry()
+    registries.set_default_registry(registry)
+    try:
+        load([file], again=True)
+    finally:
+        registries.set_default_registry(before)
+    return registry

@@ -1,0 +1,36 @@
+"""A server's TLS context, whose certificate can be replaced while it serves."""
+
+import os
+import ssl
+import tempfile
+
+from hookop.tls.issuing import KeyPair
+
+
+class ServingContext:
+    def __init__(self, pair: KeyPair) -> None:
+        self.context = self._latest = _context(pair)
+        # A whole new context for each certificate, so no handshake meets a new key beside an old certificate.
+        self.context.sni_callback = self._choose
+
+    def replace(self, pair: KeyPair) -> None:
+        self._latest = _context(pair)
+
+    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, context: ssl.SSLContext) -> None:
+        connection.context = self._latest
+
+
+def _context(pair: KeyPair) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    pem = pair.key + b"\n" + pair.certificate
+    # The ssl module loads only from a path. One in memory keeps the key off disk, and suits a read-only root.
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("tls"), "wb", buffering=0) as memory:
+            memory.write(pem)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(pem)
+            context.load_cert_chain(file.name)
+    return context
