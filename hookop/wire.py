@@ -4,12 +4,13 @@ This is Metacontroller's DecoratorController hook protocol. What it cannot carry
 which a reply has only if the request had it.
 """
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from hookop.core.documents import Object
+from hookop.core.families import Grouped, Strategy
 
 
 class Message(BaseModel):
@@ -30,11 +31,17 @@ class LoopReport(Message):
     """Ids of the changes that have been written."""
     rejected: dict[str, str] = Field(default_factory=dict)
     """Ids of the changes that the API server will not take, with its reasons."""
+    instance: str | None = None
+    """From the watch plan that the loop follows. Any other process than the plan's author answers 409."""
 
 
 class ReconcileRequest(Message):
     object: Object
     """The object, as the API server sent it."""
+    attachments: Grouped | None = None
+    """Its children, by `Kind.apiVersion` and then by name."""
+    related: Grouped | None = None
+    """What `/customize` asked for, in the same form."""
     finalizing: bool = False
     hookop: LoopReport | None = None
 
@@ -57,6 +64,12 @@ class LoopOrders(Message):
     """A pass is under way: call again at once."""
     preparing: bool = False
     """A pass starts as soon as this reply is stored."""
+    synced: bool = False
+    """The sync handlers have answered: apply `attachments`, `prune` and `patch`."""
+    prune: list[str] | None = None
+    """The uids of the children to delete. Nothing else is deleted."""
+    patch: Object | None = None
+    """The sync handlers' merge patch to the object."""
 
 
 class ReconcileReply(Message):
@@ -64,6 +77,8 @@ class ReconcileReply(Message):
     annotations: dict[str, str | None] = Field(default_factory=dict)
     status: Object | None = None
     """Replaces the whole status; null keeps it."""
+    attachments: list[Object] | None = None
+    """The children that should exist. Metacontroller deletes all others."""
     resync_after_seconds: float = 0
     """When to call again if nothing changes. Zero means never."""
     finalized: bool = False
@@ -72,3 +87,92 @@ class ReconcileReply(Message):
 
 class Reconcile(Protocol):
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply: ...
+
+
+class Named(Message):
+    api_version: str
+    resource: str
+    """The plural."""
+
+
+class Requirement(Message):
+    model_config = ConfigDict(extra="forbid")
+
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[str] = Field(default_factory=list)
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
+        return found is (self.operator in ("In", "Exists"))
+
+
+class LabelSelector(Message):
+    model_config = ConfigDict(extra="forbid")
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
+
+    def selects(self, labels: dict[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.holds(labels) for r in self.match_expressions)
+
+
+class RelatedRule(Named):
+    """With neither names nor a selector it selects every object, and with no namespace it looks in all."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    namespace: str | None = None
+    names: list[str] | None = None
+    label_selector: LabelSelector | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.names is not None and self.label_selector is not None:
+            raise ValueError("give names or labelSelector, not both")
+        return self
+
+    def selects(self, metadata: Object) -> bool:
+        return (
+            self.namespace in (None, metadata.get("namespace"))
+            and (self.names is None or metadata["name"] in self.names)
+            and (self.label_selector is None or self.label_selector.selects(metadata.get("labels") or {}))
+        )
+
+
+class CustomizeRequest(Message):
+    parent: Object
+
+
+class CustomizeReply(Message):
+    related_resources: list[RelatedRule] = Field(default_factory=list)
+
+
+class Customize(Protocol):
+    async def __call__(self, request: CustomizeRequest, /) -> CustomizeReply: ...
+
+
+class ChildKind(Named):
+    strategy: Strategy
+
+
+class WatchedKind(Named):
+    children: list[ChildKind] = Field(default_factory=list)
+    related: list[Named] = Field(default_factory=list)
+    writes: bool = True
+    """Whether replies may ask for writes to such objects."""
+
+
+class WatchPlan(Message):
+    """All that `hookop watch` needs to know of an operator."""
+
+    instance: str
+    """Differs with each start of the server."""
+    name: str
+    finalizer: str | None = None
+    kinds: list[WatchedKind] = Field(default_factory=list)
+    namespaces: list[str] = Field(default_factory=list)
+    concurrency: int = Field(gt=0)
+    watch_timeout: float
+    watch_silence: float
+    page_size: int
