@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hookop.logs import LogFormat
+from hookop.runtime.options import FailurePolicy
 
 Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Python files that declare handlers.")]
 Modules = Annotated[list[str] | None, Option("--module", "-m", help="A module that declares handlers.")]
@@ -19,6 +20,30 @@ Namespaces = Annotated[list[str] | None, Option("--namespace", "-n", help="Watch
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Watch every namespace, as by default.")]
 Listen = Annotated[str, Option("--listen", metavar="HOST:PORT", help="Where to serve HTTPS.")]
 NoWebhook = Annotated[bool, Option("--no-webhook", help="Run unstamped, at one more write for each change.")]
+Standalone = Annotated[bool, Option("--standalone", help="This is the only replica: take no Lease.")]
+LeaseDuration = Annotated[
+    int, Option("--lease-duration", metavar="SECONDS", help="How long a standby waits for a silent leader.")
+]
+WebhookUrl = Annotated[
+    str | None, Option("--webhook-url", metavar="URL", help="Where the API server reaches --listen.")
+]
+WebhookService = Annotated[
+    str | None, Option("--webhook-service", metavar="NS/NAME[:PORT]", help="The same, by a Service.")
+]
+OnFailure = Annotated[
+    FailurePolicy,
+    Option("--failure-policy", case_sensitive=False, help="Fail refuses writes while no replica can stamp them."),
+]
+StampSystemNamespaces = Annotated[
+    bool,
+    Option("--stamp-system-namespaces", help="Hook built-in kinds in kube-system and the operator's namespace too."),
+]
+TlsSecret = Annotated[
+    str | None,
+    Option("--tls-secret", metavar="NAME", help="Where replicas keep their certificate, instead of hookop-NAME-tls."),
+]
+TlsDir = Annotated[Path | None, Option("--tls-dir", help="Serve tls.crt and tls.key from here, and publish ca.crt.")]
+ClientCa = Annotated[Path | None, Option("--client-ca", help="Answer reviews only for clients that this CA signed.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log debug messages too.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Log only warnings and errors.")]
 Format = Annotated[LogFormat, Option("--log-format", help="How to write log lines.")]

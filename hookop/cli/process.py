@@ -9,24 +9,23 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from hookop.logs import log
-
 
 def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """The first SIGTERM or Ctrl-C sets the event that `work` is given; a second ends the process at once."""
     import uvloop
 
     async def main() -> None:
-        stop = asyncio.Event()
+        stop, loop, stopping = asyncio.Event(), asyncio.get_running_loop(), False
 
-        def signalled(number: int) -> None:
-            if stop.is_set():
-                log.warning("Stopping at once")
-                exit_now(128 + number)
-            stop.set()
+        def signalled(number: int, frame: object) -> None:
+            nonlocal stopping
+            if stopping:
+                os._exit(128 + number)
+            stopping = True
+            loop.call_soon_threadsafe(stop.set)
 
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, signalled, number)
+            signal.signal(number, signalled)  # not through the loop, which a handler may be blocking
         await work(stop)
 
     # Not asyncio.run, which would wait for a sync handler that has outlasted its grace period.

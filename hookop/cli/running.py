@@ -18,31 +18,41 @@ from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
 from hookop.handlers.registry import OperatorRegistry
 from hookop.runtime.loading import load
-from hookop.runtime.options import DEFAULT_LISTEN, Options
+from hookop.runtime.options import DEFAULT_LEASE_DURATION, DEFAULT_LISTEN, FailurePolicy, Options
 
 commands = typer.Typer()
 
 
 @commands.command()
 def run(
+    invocation: typer.Context,
     files: flags.Files = None,
     modules: flags.Modules = None,
     namespaces: flags.Namespaces = None,
     all_namespaces: flags.AllNamespaces = False,
     name: flags.Name = DEFAULT_NAME,
-    standalone: Annotated[bool, Option("--standalone", help="This is the only replica: take no Lease.")] = False,
+    standalone: flags.Standalone = False,
+    lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
     listen: flags.Listen = DEFAULT_LISTEN,
-    webhook_url: Annotated[str | None, Option(metavar="URL", help="Where the API server reaches --listen.")] = None,
-    webhook_service: Annotated[str | None, Option(metavar="NS/NAME[:PORT]", help="The same, by a Service.")] = None,
+    webhook_url: flags.WebhookUrl = None,
+    webhook_service: flags.WebhookService = None,
     no_webhook: flags.NoWebhook = False,
+    failure_policy: flags.OnFailure = FailurePolicy.IGNORE,
+    stamp_system_namespaces: flags.StampSystemNamespaces = False,
+    tls_secret: flags.TlsSecret = None,
+    tls_dir: flags.TlsDir = None,
+    client_ca: flags.ClientCa = None,
     reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None,
     verbose: flags.Verbose = False,
     quiet: flags.Quiet = False,
     log_format: flags.Format = logs.LogFormat.PLAIN,
 ) -> None:
-    """Run an operator against your cluster."""
+    """Run an operator against your cluster.
+
+    With --kopf, run an operator written for kopf: see `hookop run --kopf --help`.
+    """
     if namespaces and all_namespaces:
         raise OperatorError("Give --namespace or --all-namespaces, not both.")
     if no_webhook and (webhook_url or webhook_service):
@@ -57,8 +67,19 @@ def run(
         webhook_url=webhook_url,
         webhook_service=webhook_service,
         reconcile_token_file=reconcile_token_file,
+        lease_duration=lease_duration,
+        failure_policy=failure_policy,
+        stamp_system_namespaces=stamp_system_namespaces,
+        tls_secret=tls_secret,
+        tls_dir=tls_dir,
+        client_ca=client_ca,
     )
     logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
+    start = invocation.obj or start_operator  # a command with the same flags brings its own
+    start(files, modules, options)
+
+
+def start_operator(files: list[Path] | None, modules: list[str] | None, options: Options) -> None:
     registry = load_handlers(files, modules)
 
     from hookop.runtime.operator import Operator

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,8 +11,14 @@ from hookop.core.keys import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
 
 DEFAULT_LISTEN = "127.0.0.1:9443"
+DEFAULT_LEASE_DURATION = 15
 
 _SERVICE = re.compile(r"(?P<namespace>[a-z0-9-]+)/(?P<name>[a-z0-9-]+)(:(?P<port>\d{1,5}))?")
+
+
+class FailurePolicy(StrEnum):
+    IGNORE = "Ignore"
+    FAIL = "Fail"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +41,12 @@ class Options:
     local_webhook: bool = False
     """The API server runs on this machine, so the webhook's URL is the address that is listened on."""
     reconcile_token_file: Path | None = None
+    lease_duration: float = DEFAULT_LEASE_DURATION
+    failure_policy: str = FailurePolicy.IGNORE
+    stamp_system_namespaces: bool = False
+    tls_secret: str | None = None
+    tls_dir: Path | None = None
+    client_ca: Path | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -51,6 +64,20 @@ class Options:
             raise OperatorError(f"--listen takes HOST:PORT, not {self.listen!r}.")
         if self.reconcile_token_file and not self.reconcile_token_file.is_file():
             raise OperatorError(f"--reconcile-token-file: there is no file {self.reconcile_token_file}.")
+        if not 1 <= self.lease_duration <= 3600:
+            raise OperatorError(f"--lease-duration takes 1 to 3600 seconds, not {self.lease_duration}.")
+        if self.failure_policy not in list(FailurePolicy):
+            raise OperatorError(f"--failure-policy takes Ignore or Fail, not {self.failure_policy!r}.")
+        if self.tls_secret and self.tls_dir:
+            raise OperatorError("Give --tls-secret or --tls-dir, not both.")
+        if self.tls_secret and not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", self.tls_secret):
+            raise OperatorError(f"--tls-secret takes a name in the operator's namespace, not {self.tls_secret!r}.")
+
+    @property
+    def shared_secret(self) -> str | None:
+        """The Secret that holds the certificate, if one does."""
+        by_default = self.has_webhook and not (self.standalone or self.tls_dir)
+        return self.tls_secret or (f"{Identity(self.name).manager}-tls" if by_default else None)
 
     @property
     def address(self) -> tuple[str, int]:
@@ -67,12 +94,18 @@ class Options:
         return Service(found["namespace"], found["name"], int(found["port"] or 443)) if found else None
 
     @property
-    def hosts(self) -> list[str]:
-        """The names by which clients reach the server."""
+    def webhook_hosts(self) -> list[str]:
+        """The names by which the API server reaches any replica."""
         hosts = [urlsplit(self.webhook_url).hostname or ""] if self.webhook_url else []
         if service := self.service:
             stem = f"{service.name}.{service.namespace}"
             hosts += [f"{stem}.svc", f"{stem}.svc.cluster.local", stem]
+        return hosts
+
+    @property
+    def hosts(self) -> list[str]:
+        """The names by which clients reach this one."""
+        hosts = self.webhook_hosts
         if self.address[0] not in ("0.0.0.0", "::"):
             hosts.append(self.address[0])
         return list(dict.fromkeys([*hosts, "localhost", "127.0.0.1", "::1"]))

@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from hookop.errors import OperatorError
+from hookop.server.connections import Connection, VerifiedConnection
 
 # Longer than the API server keeps an idle connection (90 s), so it never sends a review into a closing one.
 _KEEP_ALIVE_SECONDS = 120
@@ -31,7 +32,7 @@ async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext) -> 
     config = uvicorn.Config(
         app,
         ssl_context_factory=lambda config, default: tls,
-        http="httptools",
+        http=Connection if tls.verify_mode == ssl.CERT_NONE else VerifiedConnection,
         ws="none",
         lifespan="on",
         log_config=None,

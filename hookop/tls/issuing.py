@@ -55,7 +55,7 @@ def issue(authority: KeyPair, hosts: Iterable[str], lifetime: timedelta = LIFETI
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage(signs_certificates=False), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.SubjectAlternativeName(map(_general_name, dict.fromkeys(hosts))), critical=False)
+        .add_extension(x509.SubjectAlternativeName(map(general_name, dict.fromkeys(hosts))), critical=False)
     )
     return _pair(builder.sign(signer, hashes.SHA256()), key)
 
@@ -108,7 +108,7 @@ def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def _general_name(host: str) -> x509.GeneralName:
+def general_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
