@@ -9,14 +9,31 @@ from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation
 from hookop.core.resources import EVERYTHING, Resource
 from hookop.errors import OperatorError, PermanentError, TemporaryError
+from hookop.handlers.admission import AdmissionError
 from hookop.handlers.bodies import Body, Memo, Meta, Patch, Spec, Status
 from hookop.handlers.cache import Cache
 from hookop.handlers.filters import ABSENT, PRESENT, all_, any_, none_, not_
+from hookop.handlers.indices import Index, Store
 from hookop.handlers.invocation import ErrorsMode
+from hookop.handlers.ownership import (
+    adjust_namespace,
+    adopt,
+    append_owner_reference,
+    build_object_reference,
+    build_owner_reference,
+    harmonize_naming,
+    label,
+    remove_owner_reference,
+)
+from hookop.handlers.posting import event, exception, info, warn
 from hookop.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
 from hookop.handlers.settings import OperatorSettings
+from hookop.handlers.stopping import DaemonStopped, DaemonStoppingReason
 from hookop.handlers.subhandlers import execute, register, subhandler
+from hookop.kube.connections import ConnectionInfo
 from hookop.logs import ObjectLogger as Logger
+from hookop.on import daemon, index, timer
+from hookop.runtime.embedding import operator, run
 
 __version__ = "0.1.0"
 
@@ -25,12 +42,17 @@ __all__ = [
     "EVERYTHING",
     "PRESENT",
     "UNKNOWN",
+    "AdmissionError",
     "Body",
     "Cache",
+    "ConnectionInfo",
+    "DaemonStopped",
+    "DaemonStoppingReason",
     "Diff",
     "DiffItem",
     "DiffOperation",
     "ErrorsMode",
+    "Index",
     "Logger",
     "Memo",
     "Meta",
@@ -43,15 +65,33 @@ __all__ = [
     "Resource",
     "Spec",
     "Status",
+    "Store",
     "TemporaryError",
+    "adjust_namespace",
+    "adopt",
     "all_",
     "any_",
+    "append_owner_reference",
+    "build_object_reference",
+    "build_owner_reference",
+    "daemon",
+    "event",
+    "exception",
     "execute",
     "get_default_registry",
+    "harmonize_naming",
+    "index",
+    "info",
+    "label",
     "none_",
     "not_",
     "on",
+    "operator",
     "register",
+    "remove_owner_reference",
+    "run",
     "set_default_registry",
     "subhandler",
+    "timer",
+    "warn",
 ]

@@ -17,15 +17,23 @@ from hookop.handlers.subhandlers import register, subhandler
 __all__ = [
     "cleanup",
     "create",
+    "daemon",
     "delete",
+    "event",
     "field",
+    "index",
+    "login",
+    "mutate",
+    "probe",
     "ready",
     "register",
     "resume",
     "startup",
     "subhandler",
     "sync",
+    "timer",
     "update",
+    "validate",
 ]
 
 _F = TypeVar("_F", bound=Function)
@@ -60,6 +68,46 @@ def resume(*resource: _Word, **options: Unpack[_options.ResumeOptions]) -> Calla
 def sync(*resource: _Word, **options: Unpack[_options.SyncOptions]) -> Callable[[_F], _F]:
     """Return the manifests of the `children` that should exist. It is asked on every reconcile."""
     return _declare(Kind.SYNC, resource, options, _options.SyncOptions)
+
+
+def event(*resource: _Word, **options: Unpack[_options.ObjectOptions]) -> Callable[[_F], _F]:
+    """Run for each event of the watch, in order. Nothing is recorded, and a failure is not retried."""
+    return _declare(Kind.EVENT, resource, options, _options.ObjectOptions)
+
+
+def index(*resource: _Word, **options: Unpack[_options.HandlerOptions]) -> Callable[[_F], _F]:
+    """Keep what this returns for each object in an Index, which other handlers get under the function's name."""
+    return _declare(Kind.INDEX, resource, options, _options.HandlerOptions)
+
+
+def timer(*resource: _Word, **options: Unpack[_options.TimerOptions]) -> Callable[[_F], _F]:
+    """Run every `interval` seconds for each object, or once it has been left alone for `idle` seconds."""
+    return _declare(Kind.TIMER, resource, options, _options.TimerOptions)
+
+
+def daemon(*resource: _Word, **options: Unpack[_options.DaemonOptions]) -> Callable[[_F], _F]:
+    """Run alongside each object until `stopped` is set. A finalizer holds the object until it has returned."""
+    return _declare(Kind.DAEMON, resource, options, _options.DaemonOptions)
+
+
+def validate(*resource: _Word, **options: Unpack[_options.AdmissionOptions]) -> Callable[[_F], _F]:
+    """Run before the API server stores a write. Raise AdmissionError to refuse it."""
+    return _declare(Kind.VALIDATE, resource, options, _options.AdmissionOptions)
+
+
+def mutate(*resource: _Word, **options: Unpack[_options.AdmissionOptions]) -> Callable[[_F], _F]:
+    """Run before the API server validates a write. What goes in `patch` becomes part of it."""
+    return _declare(Kind.MUTATE, resource, options, _options.AdmissionOptions)
+
+
+def probe(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
+    """Run for `/healthz`, which shows the result, and fails if this does."""
+    return _declare(Kind.PROBE, None, options, _options.ActivityOptions)
+
+
+def login(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
+    """Return a ConnectionInfo in place of the kubeconfig's. It is asked again when that expires or is refused."""
+    return _declare(Kind.LOGIN, None, options, _options.ActivityOptions)
 
 
 def startup(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:

@@ -3,7 +3,7 @@
 import base64
 import binascii
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +15,7 @@ from hookop.core.bases import secret_paths
 from hookop.core.documents import Object, Path, encode_within_limit, leaves, lookup
 from hookop.core.resources import Resource
 from hookop.handlers.bodies import Body, Memo, without_bookkeeping
+from hookop.handlers.models import validated
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import Signature
 from hookop.logs import ObjectLogger, log
@@ -34,6 +35,12 @@ class Environment:
     """Arguments that every handler may name, such as `cache`."""
     post_event: Callable[[Mapping[str, Any], str, str, str], None] | None = None
     """Queues a Kubernetes Event: object, type, reason, message. Any thread may call it."""
+    memos: dict[str, Memo] = field(default_factory=dict)
+    """By uid, for kinds whose handlers may run before the reconciler meets an object, or after it forgets it."""
+    covers: Callable[[Object], bool] = lambda body: True
+    """Whether an object is in the operator's namespaces."""
+    current_shared: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
+    """`shared` for admission handlers, once it is complete, on any replica. Await it on the operator's loop."""
 
 
 class Subject:
@@ -95,8 +102,12 @@ class Arguments:
     def for_signature(self, signature: Signature) -> dict[str, Any]:
         sources = (self._own, self._common, self.environment.shared)
         if signature.wants_all:
-            return {name: self[name] for source in sources for name in source if name not in signature.taken}
-        return {name: self[name] for name in signature.names if any(name in source for source in sources)}
+            given = {name: self[name] for source in sources for name in source if name not in signature.taken}
+        else:
+            given = {name: self[name] for name in signature.names if any(name in source for source in sources)}
+        if signature.spec_model and "spec" in given and (model := signature.spec_model()):
+            given["spec"] = validated(model, given["spec"])
+        return given
 
     @cached_property
     def body(self) -> Body:

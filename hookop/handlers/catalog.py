@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from hookop.core.declarations import Reason
 from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError
+from hookop.handlers.admission import by_slug
 from hookop.handlers.declarations import Declaration, Kind
-from hookop.handlers.registry import OperatorRegistry, check_same_function, declared
+from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, check_same_function, declared
 
 _REASONS: Mapping[Kind, tuple[Reason, ...]] = {
     Kind.CREATE: (Reason.CREATE,),
@@ -45,6 +47,21 @@ class Handlers:
             by_id.setdefault(declaration.id, []).append(declaration)
         self.changing = [Handler(group) for group in by_id.values()]
         self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
+
+    @cached_property
+    def watched(self) -> bool:
+        """Admission handlers alone need no watch."""
+        return any(declaration.kind not in ADMISSION_KINDS for declaration in self.declarations)
+
+    @cached_property
+    def written(self) -> bool:
+        """Whether the operator must be able to patch these objects."""
+        return bool(self.changing or self.of(Kind.SYNC, Kind.TIMER, Kind.DAEMON))
+
+    @cached_property
+    def admitting(self) -> Mapping[Kind, Mapping[str, Declaration]]:
+        """Mutators and validators, by the last segment of their webhooks' paths."""
+        return {kind: by_slug(self.of(kind)) for kind in ADMISSION_KINDS}
 
     def of(self, *kinds: Kind) -> list[Declaration]:
         return [declaration for declaration in self.declarations if declaration.kind in kinds]

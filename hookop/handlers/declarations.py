@@ -6,17 +6,29 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from hookop.core.documents import Path
+from hookop.core.documents import Path, lookup
 from hookop.core.essence import parse_field
 from hookop.core.resources import Selector
 from hookop.core.retries import Limits
 from hookop.errors import DeclarationError
+from hookop.handlers.arguments import Arguments
 from hookop.handlers.filters import Filter
 from hookop.handlers.invocation import ErrorsMode, Policy
 from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
 
 _SELECTOR_OPTIONS = ("group", "version", "kind", "plural", "singular", "shortcut", "category")
-_DURATIONS = ("timeout", "backoff")
+_NUMBERS = (
+    "retries",
+    "timeout",
+    "backoff",
+    "interval",
+    "idle",
+    "initial_delay",
+    "cancellation_backoff",
+    "cancellation_timeout",
+    "cancellation_polling",
+)
+_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 
 class Kind(StrEnum):
@@ -32,6 +44,14 @@ class Kind(StrEnum):
     STARTUP = "startup"
     READY = "ready"
     CLEANUP = "cleanup"
+    PROBE = "probe"
+    LOGIN = "login"
+    EVENT = "event"
+    INDEX = "index"
+    TIMER = "timer"
+    DAEMON = "daemon"
+    VALIDATE = "validate"
+    MUTATE = "mutate"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,20 +70,34 @@ class Declaration:
     def param(self) -> Any:
         return self.options.get("param")
 
+    @property
+    def operations(self) -> list[str]:
+        """Those that an admission handler is called for."""
+        return _operations(self.kind, self.options)
+
+    def matches(self, arguments: Arguments) -> bool:
+        """For a handler on an object's state, rather than on a change to it."""
+        if self.path and not self.filter.holds(lookup(arguments.about.body, self.path), arguments):
+            return False
+        return self.filter.selects_all or self.filter.selects(arguments)
+
     @classmethod
     def of(cls, kind: Kind, fn: Function, words: Sequence[Any] | None, options: Mapping[str, Any]) -> "Declaration":
         """`words` select the resource; None for a handler that has none."""
         try:
             path = parse_field(options.get("field"))
             names = {key: options.get(key) for key in _SELECTOR_OPTIONS}
+            _check_numbers(options)
+            _operations(kind, options)
             return cls(
                 kind,
-                _id(fn, options.get("id"), path),
+                # An index's id is the name of an argument.
+                _id(fn, options.get("id"), () if kind is Kind.INDEX else path),
                 Signature.of(fn),
                 selector=None if words is None else Selector.parse(*words, **names),
                 path=path,
                 filter=_filter(kind, path, options),
-                policy=_policy(options),
+                policy=_policy(kind, options),
                 options=options,
             )
         except (TypeError, ValueError) as error:
@@ -112,10 +146,32 @@ def _filter(kind: Kind, path: Path, options: Mapping[str, Any]) -> Filter:
     return Filter(labels, annotations, when, value, old, new)
 
 
-def _policy(options: Mapping[str, Any]) -> Policy:
-    for name in ("retries", *_DURATIONS):
+def _check_numbers(options: Mapping[str, Any]) -> None:
+    for name in _NUMBERS:
         number = options.get(name)
-        if number is not None and not (isinstance(number, int | float) and number >= 0):
+        if number is None or (name == "initial_delay" and callable(number)):
+            continue
+        if not (isinstance(number, int | float) and number >= 0):
             raise ValueError(f"{name}= must be a number, zero or more, not {number!r}")
-    limits = Limits(options.get("retries"), options.get("timeout"))
-    return Policy(limits, options.get("backoff"), ErrorsMode(options.get("errors") or ErrorsMode.TEMPORARY))
+    if options.get("sharp") and not options.get("interval"):
+        raise ValueError("sharp= needs an interval= above zero")
+
+
+def _operations(kind: Kind, options: Mapping[str, Any]) -> list[str]:
+    given = options.get("operations")
+    named = {given} if isinstance(given, str) else set(given or ())
+    named |= {options["operation"]} if options.get("operation") else set()
+    if unknown := named - set(_OPERATIONS):
+        raise ValueError(f"operations= takes {', '.join(_OPERATIONS)}, not {', '.join(sorted(map(repr, unknown)))}")
+    if given is not None and not named:
+        raise ValueError("operations= is empty, so the handler would never be called")
+    # A deletion has no object to mutate.
+    default = set(_OPERATIONS) - ({"DELETE"} if kind is Kind.MUTATE else set())
+    return [operation for operation in _OPERATIONS if operation in (named or default)]
+
+
+def _policy(kind: Kind, options: Mapping[str, Any]) -> Policy:
+    # Whoever asks a probe is waiting for the answer.
+    retries = options.get("retries") or 1 if kind is Kind.PROBE else options.get("retries")
+    errors = options.get("errors") or (ErrorsMode.IGNORED if kind is Kind.INDEX else ErrorsMode.TEMPORARY)
+    return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), ErrorsMode(errors))

@@ -3,6 +3,9 @@
 import asyncio
 import contextvars
 import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import Enum
@@ -52,6 +55,26 @@ class Failure:
         return cls(message, None if policy.errors is ErrorsMode.PERMANENT else backoff, error)
 
 
+class OwnThreads(Executor):
+    """A new thread for each call, so that it neither waits for the handlers' pool nor uses it up.
+
+    A call that is cancelled is left to itself, and does not keep the process alive.
+    """
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="hookop-call", daemon=True).start()
+        return future
+
+
 async def invoke(signature: Signature, arguments: Arguments) -> Any:
     """Call the function: here if it is async, otherwise in a thread."""
     token = current_call.set(arguments)
@@ -84,6 +107,8 @@ def attempt_arguments(attempts: Attempts, now: float) -> dict[str, Any]:
 async def _in_thread(call: partial[Any], arguments: Arguments) -> Any:
     context = contextvars.copy_context()
     future = asyncio.get_running_loop().run_in_executor(arguments.environment.executor, context.run, _guarded, call)
+    if isinstance(arguments.environment.executor, OwnThreads):
+        return await future
     while True:
         try:
             return await asyncio.shield(future)

@@ -1,6 +1,6 @@
 """The decorators' keyword options, written once. docs/handlers.md says what each means."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from hookop.handlers.filters import MetaFilter
@@ -69,8 +69,32 @@ class ResumeOptions(HandlerOptions, total=False):
 
 class SyncOptions(ObjectOptions, total=False):
     children: Sequence[str] | Mapping[str, str]
-    related: Callable[..., Any] | None
+    related: Mapping[str, Callable[..., Any]]
     backoff: float | None
+
+
+class _Background(HandlerOptions, total=False):
+    initial_delay: float | Callable[..., float] | None
+
+
+class TimerOptions(_Background, total=False):
+    interval: float | None
+    sharp: bool | None
+    idle: float | None
+
+
+class DaemonOptions(_Background, total=False):
+    cancellation_backoff: float | None
+    cancellation_timeout: float | None
+    cancellation_polling: float | None
+
+
+class AdmissionOptions(ObjectOptions, total=False):
+    operation: str | None
+    operations: Collection[str] | None
+    subresource: str | None
+    side_effects: bool | None
+    ignore_failures: bool | None
 
 
 class SubOptions(_Naming, _Retrying, _Filtering, _Transition):

@@ -8,11 +8,24 @@ from hookop.handlers.declarations import Declaration, Kind
 from hookop.handlers.signatures import describe
 
 CHANGE_KINDS = (Kind.CREATE, Kind.UPDATE, Kind.FIELD, Kind.DELETE, Kind.RESUME)
+BACKGROUND_KINDS = (Kind.TIMER, Kind.DAEMON)
+ADMISSION_KINDS = (Kind.MUTATE, Kind.VALIDATE)
+LOOP_KINDS = (Kind.EVENT, Kind.INDEX, *BACKGROUND_KINDS)
+"""Those that need the watch loop in their own process."""
+
+_REVIEW_NAMES = frozenset({"operation", "subresource", "dryrun", "userinfo", "headers", "warnings"})
+# An index under one of these names would be hidden by the argument. `cache` gives way to it.
+_NO_INDEX_NAMES = (OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES) - {"cache"}
 
 _ARGUMENTS: Mapping[Kind, frozenset[str]] = {
     **dict.fromkeys((*CHANGE_KINDS, Kind.SUB), OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES),
     Kind.SYNC: OBJECT_NAMES | {"children", "related", "seq", "patch", "retry"},
-    **dict.fromkeys((Kind.STARTUP, Kind.READY, Kind.CLEANUP), OPERATOR_NAMES | ATTEMPT_NAMES),
+    **dict.fromkeys((Kind.STARTUP, Kind.READY, Kind.CLEANUP, Kind.PROBE, Kind.LOGIN), OPERATOR_NAMES | ATTEMPT_NAMES),
+    Kind.EVENT: OBJECT_NAMES | ATTEMPT_NAMES | {"event", "type", "patch"},
+    Kind.INDEX: OBJECT_NAMES | ATTEMPT_NAMES,
+    Kind.TIMER: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
+    Kind.DAEMON: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
+    **dict.fromkeys(ADMISSION_KINDS, OBJECT_NAMES | ATTEMPT_NAMES | _REVIEW_NAMES | {"old", "new", "diff", "patch"}),
 }
 
 
@@ -35,10 +48,22 @@ def declared(registry: OperatorRegistry, *kinds: Kind) -> list[Declaration]:
 def check(registry: OperatorRegistry) -> None:
     """Find what can be found without a cluster."""
     seen: dict[object, Declaration] = {}
+    indices = {declaration.id for declaration in declared(registry, Kind.INDEX)}
+    if taken := sorted(indices & _NO_INDEX_NAMES):
+        raise DeclarationError(f"An index cannot be named {taken[0]!r}, as an argument is: give it another id=.")
     for declaration in declared(registry):
-        declaration.check_arguments(arguments_of(declaration.kind))
-        if declaration.kind in CHANGE_KINDS:
-            check_same_function(seen.setdefault((declaration.selector, declaration.id), declaration), declaration)
+        declaration.check_arguments(arguments_of(declaration.kind) | indices)
+        if declaration.kind in (*CHANGE_KINDS, Kind.INDEX, *BACKGROUND_KINDS):
+            family = None if declaration.kind in CHANGE_KINDS else declaration.kind
+            first = seen.setdefault((family, declaration.selector, declaration.id), declaration)
+            check_same_function(first, declaration)
+
+
+def check_needs_no_loop(registry: OperatorRegistry) -> None:
+    """For a process that only answers a loop elsewhere."""
+    if found := [f"on.{each.kind} {each.id!r}" for each in declared(registry, *LOOP_KINDS)]:
+        names = ", ".join(dict.fromkeys(found))
+        raise DeclarationError(f"These handlers need the watch in their own process, so use `hookop run`: {names}.")
 
 
 def arguments_of(kind: Kind) -> frozenset[str]:

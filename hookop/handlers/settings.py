@@ -1,5 +1,6 @@
 """What an `on.startup` handler may adjust. Slots make a misspelt setting an error."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -48,7 +49,9 @@ class NetworkingSettings:
 @dataclass(slots=True)
 class PostingSettings:
     enabled: bool = True
-    """Post Kubernetes Events for handlers' failures."""
+    """Post Kubernetes Events for handlers' failures, and those of `hookop.info` and its kin."""
+    level: int = logging.INFO
+    """`hookop.info`, `warn` and `exception` post only at this logging level or above."""
 
 
 @dataclass(slots=True)

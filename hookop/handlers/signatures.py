@@ -3,11 +3,12 @@
 import dis
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from hookop.errors import DeclarationError
+from hookop.handlers.models import model_finder
 
 Function = Callable[..., Any]
 
@@ -23,6 +24,11 @@ class Signature:
     is_async: bool
     taken: frozenset[str] = frozenset()
     """Names that the caller fills by position."""
+    spec_model: Callable[[], Any] | None = field(default=None, compare=False)
+    """Gives the pydantic model that `spec` is annotated with, or None."""
+
+    def asks_for(self, names: Collection[str]) -> bool:
+        return bool(names) and (self.wants_all or any(name in names for name in self.names))
 
     @classmethod
     def of(cls, fn: Function) -> "Signature":
@@ -41,6 +47,7 @@ class Signature:
             required=() if _wraps(fn) else tuple(p.name for p in named if p.default is p.empty),
             wants_all=rest is not None and _may_read(fn, rest),
             is_async=is_async(fn),
+            spec_model=next((model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
 
 

@@ -9,6 +9,7 @@ from hookop.core.documents import Object, encode
 from hookop.core.keys import PROBE_LABEL, Identity
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
+from hookop.handlers.declarations import Kind
 from hookop.loop.coverage import Coverage
 from hookop.runtime.options import Service
 
@@ -69,7 +70,7 @@ class Wanted:
         return []
 
     def _stamps(self) -> list[Object]:
-        stamped = [handlers.resource for handlers in self.catalog if handlers.changing]
+        stamped = [handlers.resource for handlers in self.catalog if handlers.changing or handlers.of(Kind.SYNC)]
         # Without has(), every write that names no manager would fail.
         manager = "request.options.fieldManager"
         bookkeeping = {

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +12,11 @@ from hookop.handlers import registry as registries
 from hookop.handlers.arguments import Environment
 from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
+from hookop.runtime.features import Feature, Parts
 from hookop.runtime.loading import load
 from hookop.runtime.operator import Operator
 from hookop.runtime.options import Options
-from hookop.runtime.webhooks import MUTATING
+from hookop.runtime.webhooks import MUTATING, VALIDATING
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.cluster import Cluster
 from hookop.testing.waiting import wait_until
@@ -36,6 +38,7 @@ class RunningOperator:
         webhook: bool = True,
         settings: OperatorSettings | None = None,
         wait: bool = True,
+        _features: Sequence[Callable[[Parts], Feature]] = (),
         **options: Any,
     ) -> None:
         defaults: dict[str, Any] = {
@@ -47,7 +50,7 @@ class RunningOperator:
         }
         registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
         environment = Environment(settings or OperatorSettings())
-        self._operator = Operator(registry, Options(**(defaults | options)), environment)
+        self._operator = Operator(registry, Options(**(defaults | options)), environment, _features)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
         self._stopped = False
 
@@ -66,7 +69,7 @@ class RunningOperator:
         try:
             self.stop()
         finally:
-            self._unregister(MUTATING)
+            self._unregister(MUTATING, VALIDATING)
 
     def wait_ready(self) -> None:
         """Return when the objects that existed have had their first pass; raise what kept it from starting."""

@@ -1,0 +1,61 @@
+"""Credentials from what an `on.login` handler returned."""
+
+import base64
+import math
+import os
+import time
+from datetime import UTC
+
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import load_kube_config_from_dict
+
+from hookop.errors import OperatorError
+from hookop.kube.connections import ConnectionInfo
+from hookop.kube.credentials import Credentials
+
+
+async def credentials_of(info: ConnectionInfo) -> Credentials:
+    cluster = {
+        "server": info.server.rstrip("/"),
+        "insecure-skip-tls-verify": bool(info.insecure),
+        **_pem("certificate-authority", info.ca_path, info.ca_data),
+    }
+    user = _pem("client-certificate", info.certificate_path, info.certificate_data)
+    user |= _pem("client-key", info.private_key_path, info.private_key_data)
+    # By way of a kubeconfig, whose loader keeps the private files that the ssl module needs.
+    kubeconfig = {
+        "clusters": [{"name": "login", "cluster": cluster}],
+        "users": [{"name": "login", "user": user}],
+        "contexts": [{"name": "login", "context": {"cluster": "login", "user": "login"}}],
+    }
+    configuration = Configuration()
+    try:
+        await load_kube_config_from_dict(kubeconfig, "login", configuration)
+    except Exception as error:
+        raise OperatorError(f"Cannot use the login handler's ConnectionInfo: {error}") from None
+    configuration.proxy = info.proxy_url
+    if authorization := _authorization(info):
+        configuration.api_key["BearerToken"] = authorization
+    return Credentials(configuration, info.default_namespace or "default", _renew_at(info))
+
+
+def _pem(key: str, path: str | os.PathLike[str] | None, data: str | bytes | None) -> dict[str, str]:
+    if data:
+        content = data.encode() if isinstance(data, str) else data
+        return {f"{key}-data": (base64.b64encode(content) if b"-----BEGIN" in content else content).decode()}
+    return {key: os.path.abspath(path)} if path else {}
+
+
+def _authorization(info: ConnectionInfo) -> str | None:
+    if info.token or info.scheme:
+        return f"{info.scheme or 'Bearer'} {info.token or ''}"
+    if info.username:
+        return "Basic " + base64.b64encode(f"{info.username}:{info.password or ''}".encode()).decode()
+    return None
+
+
+def _renew_at(info: ConnectionInfo) -> float:
+    if info.expiration is None:
+        return math.inf
+    now, expiry = time.time(), info.expiration.replace(tzinfo=info.expiration.tzinfo or UTC).timestamp()
+    return now + max(1.0, (expiry - now) * 0.8)
