@@ -1,15 +1,19 @@
 """Where an object stands, read from the object alone: any replica or kubeconfig can tell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from hookop.core import storage
+from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.core.keys import Identity
 from hookop.core.progress import Attempts, Progress, Record, State
-from hookop.core.records import triggered
+from hookop.core.records import align, triggered
 from hookop.core.rerun import Rerun
 from hookop.core.snapshot import Snapshot, View
+
+_UNSTAMPED = "the object changed without a stamp"
 
 
 class ObjectState(StrEnum):
@@ -46,6 +50,11 @@ class HandlerStanding:
         """Those at the latest spec: none yet, where the record is about an older one."""
         return Attempts() if self.state is HandlerState.PENDING else self.record.attempts
 
+    @property
+    def unstamped(self) -> bool:
+        """Only the digest shows that it is behind."""
+        return (self.due_because or "").startswith(_UNSTAMPED)
+
 
 @dataclass(frozen=True, slots=True)
 class Standing:
@@ -64,7 +73,8 @@ class Standing:
         return self.problem or "; ".join(f"{h.id}: {h.attempts.error}" for h in troubled) or None
 
 
-def standing(body: Object, identity: Identity) -> Standing:
+def standing(body: Object, identity: Identity, declared: Sequence[Declared] | None = None) -> Standing:
+    """Whoever knows the `declared` handlers can also tell of those that an upgrade has added or dropped."""
     snapshot = Snapshot(body, identity)
     try:
         encode_within_limit(body)
@@ -73,7 +83,10 @@ def standing(body: Object, identity: Identity) -> Standing:
         return Standing(snapshot.seq, ObjectState.UNREADABLE, problem=str(error))
     except storage.UnreadableProgressError as error:
         return Standing(snapshot.seq, ObjectState.UNREADABLE, problem=f"{snapshot.keys.progress}: {error}")
-    return standing_of(snapshot, stored.progress if stored else None)
+    progress = stored.progress if stored else None
+    if progress and declared is not None and not progress.ignored:
+        progress = align(snapshot, progress, declared)
+    return standing_of(snapshot, progress)
 
 
 def standing_of(snapshot: Snapshot, progress: Progress | None) -> Standing:
@@ -126,4 +139,4 @@ def _handler(snapshot: Snapshot, progress: Progress, key: str, record: Record, a
 def _news(record: Record, view: View) -> str:
     if record.seq != view.seq:
         return f"seq went from {record.seq} to {view.seq}"
-    return "the object changed without a stamp"
+    return _UNSTAMPED

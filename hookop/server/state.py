@@ -13,6 +13,8 @@ from hookop.handlers.arguments import Environment
 from hookop.handlers.catalog import Catalog
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
+from hookop.loop.coverage import Coverage
+from hookop.telemetry.monitor import Monitor
 from hookop.wire import Reconcile
 
 T = TypeVar("T")
@@ -28,10 +30,13 @@ class ServerState:
     environment: Environment
     reconcile_token_file: Path | None = None
     catalog: Catalog = field(default_factory=lambda: Catalog({}))
+    coverage: Coverage | None = None
+    """Set once the catalog is: from then on, admission can be answered."""
     reconcile: Reconcile | None = None
     """Set while this replica is the one that reconciles."""
     probes: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
     """Runs the `on.probe` handlers, on the operator's loop; it raises where one fails."""
+    monitor: Monitor = field(init=False)
     client: Client = field(init=False)
     """The server's own, so that a busy operator loop delays no request."""
 

@@ -1,0 +1,1 @@
+"""What an operator tells the world about itself: metrics, Events, the condition and its health."""
