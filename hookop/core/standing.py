@@ -1,7 +1,7 @@
 """Where an object stands, read from the object alone: any replica or kubeconfig can tell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from hookop.core import storage
@@ -12,6 +12,7 @@ from hookop.core.progress import Attempts, Progress, Record, State
 from hookop.core.records import align, triggered
 from hookop.core.rerun import Rerun
 from hookop.core.snapshot import Snapshot, View
+from hookop.core.syncs import Synced
 
 _UNSTAMPED = "the object changed without a stamp"
 
@@ -90,6 +91,36 @@ def standing(body: Object, identity: Identity, declared: Sequence[Declared] | No
 
 
 def standing_of(snapshot: Snapshot, progress: Progress | None) -> Standing:
+    found = _of_progress(snapshot, progress)
+    synced = None if snapshot.terminating else Synced.on(snapshot)
+    return _with_sync(found, synced, snapshot) if synced else found
+
+
+def _with_sync(found: Standing, synced: Synced, snapshot: Snapshot) -> Standing:
+    current = synced.is_about(snapshot)
+    handlers = tuple(
+        HandlerStanding(
+            key,
+            HandlerState(attempts.state.value) if current else HandlerState.PENDING,
+            Record(seq=synced.seq, digest=synced.digest, attempts=attempts),
+            snapshot.seq,
+            None if current else "it has not answered for the object as it now stands",
+        )
+        for key, attempts in synced.handlers.items()
+    )
+    applies = {
+        ObjectState.FAILED: any(handler.state is HandlerState.FAILED for handler in handlers),
+        ObjectState.RETRYING: any(h.state is HandlerState.RETRYING for h in handlers) or (current and synced.unapplied),
+        ObjectState.BEHIND: not current or synced.awaited,
+        ObjectState.CONVERGED: True,
+    }
+    state = next(state for state in ObjectState if state is found.state or applies.get(state))
+    whole = replace(found, state=state, handlers=found.handlers + handlers)
+    notes = (*synced.unapplied, *synced.awaited) if current else ()
+    return replace(whole, problem="; ".join(filter(None, (whole.error, *notes)))) if notes else whole
+
+
+def _of_progress(snapshot: Snapshot, progress: Progress | None) -> Standing:
     if progress is None or (progress.ignored and not snapshot.has_finalizer):
         return Standing(snapshot.seq, ObjectState.UNHANDLED)
     rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))

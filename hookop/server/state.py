@@ -15,7 +15,7 @@ from hookop.kube.client import Client
 from hookop.kube.credentials import Login
 from hookop.loop.coverage import Coverage
 from hookop.telemetry.monitor import Monitor
-from hookop.wire import Reconcile
+from hookop.wire import Customize, Reconcile, WatchPlan
 
 T = TypeVar("T")
 
@@ -34,6 +34,9 @@ class ServerState:
     """Set once the catalog is: from then on, admission can be answered."""
     reconcile: Reconcile | None = None
     """Set while this replica is the one that reconciles."""
+    customize: Customize | None = None
+    watch_plan: WatchPlan | None = None
+    """What a separate watch loop should watch."""
     probes: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
     """Runs the `on.probe` handlers, on the operator's loop; it raises where one fails."""
     monitor: Monitor = field(init=False)

@@ -37,13 +37,23 @@ class Conditions:
 
     def __init__(self, reconcile: Reconcile, catalog: Catalog, identity: Identity, client: Client) -> None:
         self._reconcile, self._catalog, self._identity, self._client = reconcile, catalog, identity, client
-        self._kinds = {handlers.resource for handlers in catalog if handlers.changing and _can_have_one(handlers)}
+        self._kinds = {handlers.resource for handlers in catalog if _can_have_one(handlers)}
         self._warned: set[Resource] = set()
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body, handlers = request.object, self._catalog.for_object(request.object)
         if handlers is None or handlers.resource not in self._kinds or (request.hookop and request.hookop.gone):
             return await self._reconcile(request)
+        reply = await self._around(request, handlers)
+        # A sync handler that sets the list would take this one out at every reconcile, and so cause the next.
+        for status in (reply.status, reply.hookop and lookup(reply.hookop.patch, ("status",))):
+            whole = {"status": status}
+            if (present := _own(body)) and isinstance(listed := lookup(whole, _PATH), list) and not _own(whole):
+                listed.append(present)
+        return reply
+
+    async def _around(self, request: ReconcileRequest, handlers: Handlers) -> ReconcileReply:
+        body = request.object
         found, present = standing(body, self._identity, handlers.changing), _own(body)
         wanted = _wanted(found, body)
         if (present is None and found.state is ObjectState.UNHANDLED) or _says(present, wanted):

@@ -11,6 +11,7 @@ from hookop.core.progress import Attempts, Progress, State
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.handlers.catalog import Catalog
+from hookop.handlers.declarations import Kind
 from hookop.handlers.settings import OperatorSettings
 from hookop.loop.controller import Controller
 from hookop.reconcile.observer import Attempt, Observer
@@ -73,7 +74,9 @@ class Monitor(Observer):
     def attempted(self, attempt: Attempt) -> None:
         uid, handler, outcome = attempt.body["metadata"]["uid"], attempt.handler_id, attempt.outcome
         run = Run(handler, attempt.reason, attempt.seq, time.time(), attempt.seconds, outcome)
-        self._runs[uid] = (run, *self.runs_of(uid)[: _RUNS_PER_OBJECT - 1])
+        # Sync handlers are asked at every reconcile, and would crowd out the rest.
+        earlier = [r for r in self.runs_of(uid) if r.reason != Kind.SYNC or r.outcome.error or r[:3] != run[:3]]
+        self._runs[uid] = (run, *earlier[: _RUNS_PER_OBJECT - 1])
         # A sub-handler's id may come from the object, and its parent repeats its failure.
         if handler not in self._declared.get(attempt.resource, ()):
             return
