@@ -36,8 +36,9 @@ class UnknownKindError(LookupError):
 
 
 class Reconciler:
-    def __init__(self, catalog: Catalog, identity: Identity, services: Services, patience: float = PATIENCE) -> None:
-        self.catalog, self._identity, self._services, self._patience = catalog, identity, services, patience
+    def __init__(self, catalog: Catalog, identity: Identity, services: Services, patience: float | None = None) -> None:
+        self.catalog, self._identity, self._services = catalog, identity, services
+        self._patience = PATIENCE if patience is None else patience
         self._settings = services.environment.settings
         self._redact = [parse_field(path) for path in self._settings.persistence.redact]
         self._memories: dict[str, Memory] = {}

@@ -8,17 +8,8 @@ import time
 import pytest
 
 import hookop
-from hookop.core.keys import Identity
-from hookop.core.standing import standing
-from hookop.testing import wait_until
-
-
-def wait_until_retrying(cluster, handler):
-    def retrying():
-        handlers = standing(cluster.get("widgets", "w"), Identity()).handlers
-        return any((each.id, each.state) == (handler, "retrying") for each in handlers)
-
-    wait_until(retrying, f"{handler} to be stored as retrying")
+from hookop.reconcile import reconciler
+from tests.support.objects import handler_of, wait_for_state
 
 
 def test_all_sub_handlers_end_on_the_second_of_two_quick_patches(cluster, start, gate):
@@ -56,7 +47,7 @@ def test_a_corrected_spec_ends_the_wait_and_resets_the_retry_count(cluster, star
 
     start()
     cluster.create("widgets", "w", spec={"field": "wrong"})
-    wait_until_retrying(cluster, "deploy")
+    wait_for_state(cluster, "deploy", "retrying")
     cluster.patch("widgets", "w", spec={"field": "right"})
     cluster.wait_converged("widgets", "w")
     assert [(call.field, call.retry) for call in calls] == [("wrong", 0), ("right", 0)]
@@ -106,8 +97,6 @@ def test_a_slow_handler_sees_the_edit_made_while_it_ran(cluster, start, calls, g
 
 @pytest.mark.parametrize("margin", [-1e-6, 0, 1e-6])
 def test_a_retry_that_falls_due_while_the_plan_is_made_runs(cluster, start, calls, monkeypatch, margin):
-    from hookop.reconcile import reconciler
-
     plans, real_plan = itertools.count(), reconciler.plan
 
     def plan_at_the_very_moment(situation, handlers, filters):
@@ -150,7 +139,7 @@ def test_deletion_supersedes_a_creation_that_waits(cluster, start, calls, caplog
 
     start()
     cluster.create("widgets", "w")
-    wait_until_retrying(cluster, "create_2")
+    wait_for_state(cluster, "create_2", "retrying")
     cluster.delete("widgets", "w")
     cluster.wait_gone("widgets", "w")
     assert [call.handler for call in calls] == ["create_1", "create_2", "delete_1", "delete_2"]
@@ -227,7 +216,7 @@ def test_a_revert_after_a_kill_inside_the_handler_is_handled(cluster, start_proc
 
 
 def test_a_field_handler_runs_again_without_disturbing_one_that_retries(cluster, start, calls):
-    @hookop.on.update("widgets", field="spec.a")
+    @hookop.on.update("widgets", field="spec.a", id="first")
     def first(old, new):
         calls.add("first", change=(old, new))
 
@@ -236,21 +225,17 @@ def test_a_field_handler_runs_again_without_disturbing_one_that_retries(cluster,
         calls.add("second")
         raise hookop.TemporaryError("not yet", delay=3600)
 
-    def record_of(handler):
-        return next(h for h in standing(cluster.get("widgets", "w"), Identity()).handlers if handler in h.id)
-
     start()
     cluster.create("widgets", "w", spec={"a": 1, "b": 1})
     cluster.wait_converged("widgets", "w")
     cluster.patch("widgets", "w", spec={"a": 2, "b": 2})
-    wait_until_retrying(cluster, "second/spec.b")
-    waiting = record_of("second/")
+    waiting = wait_for_state(cluster, "second/spec.b", "retrying")
 
     cluster.patch("widgets", "w", spec={"a": 3})
-    wait_until(lambda: record_of("first/").state == "succeeded", "the first handler")
+    wait_for_state(cluster, "first/spec.a", "succeeded")
     assert [call.change for call in calls.of("first")] == [(1, 2), (2, 3)]
     assert len(calls.of("second")) == 1
-    assert record_of("second/") == waiting
+    assert handler_of(cluster, "second/spec.b") == waiting
 
 
 def test_an_edit_during_creation_reaches_the_update_handlers(cluster, start, calls, gate):

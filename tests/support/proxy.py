@@ -50,7 +50,9 @@ class Proxy:
                     return
                 self._connections.add(pair := (client, server))
                 try:
-                    await asyncio.gather(self._pump(client_reader, server, pair), self._pump(server_reader, client, pair))
+                    await asyncio.gather(
+                        self._pump(client_reader, server, pair), self._pump(server_reader, client, pair)
+                    )
                 finally:
                     self._connections.discard(pair)
 
