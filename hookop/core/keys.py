@@ -24,11 +24,12 @@ class Keys:
     field_seqs: str
     progress: str
     rerun: str
+    sync: str
     finalizer: str
 
     @property
     def annotations(self) -> tuple[str, ...]:
-        return self.seq, self.field_seqs, self.progress, self.rerun
+        return self.seq, self.field_seqs, self.progress, self.rerun, self.sync
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +64,7 @@ class Identity:
 def _keys(identity: Identity, infix: str) -> Keys:
     stem = f"{identity.prefix}/{infix}"
     finalizer = identity.custom_finalizer or f"{identity.prefix}/finalizer"
-    return Keys(f"{stem}seq", f"{stem}field-seqs", f"{stem}progress", f"{stem}rerun", finalizer)
+    return Keys(f"{stem}seq", f"{stem}field-seqs", f"{stem}progress", f"{stem}rerun", f"{stem}sync", finalizer)
 
 
 def is_hookop_key(key: str) -> bool:

@@ -52,7 +52,7 @@ def stamp(identity: Identity, fields: Iterable[Path], old: Object | None, new: O
     wanted = {keys.seq: str(seq) if seq else None, keys.field_seqs: write_field_seqs(field_seqs)}
 
     if old is None:
-        wanted |= {keys.progress: None, keys.rerun: None}
+        wanted |= {keys.progress: None, keys.rerun: None, keys.sync: None}
     else:
         wanted |= _lost_progress(keys, old, after, result)
         _keep_finalizer(keys, old, new, result)

@@ -20,7 +20,7 @@ from hookop.handlers.invocation import ErrorsMode, Failure, attempt_arguments, i
 from hookop.handlers.matching import change_arguments
 from hookop.handlers.registry import arguments_of
 from hookop.handlers.subhandlers import current_parent
-from hookop.logs import ObjectLogger
+from hookop.logs import ObjectLogger, from_users_code
 from hookop.reconcile.changes import own_patch, result_patch
 from hookop.reconcile.observer import Attempt
 
@@ -144,7 +144,8 @@ class _Step:
             message = f"Next try in {max(0.0, outcome.due - self._pass.clock()):.3g}s: {outcome.error}"
         elif failure:
             level, message = logging.WARNING, f"Failed, which is ignored: {failure.message}"
-        self._logger(outcome=outcome.state).log(level, "%s", message, exc_info=failure and failure.unexpected)
+        error = failure.unexpected if failure else None
+        self._logger(outcome=outcome.state).log(level, "%s", message, exc_info=error and from_users_code(error))
         subject = self._pass.subject
         self._pass.observer.attempted(
             Attempt(

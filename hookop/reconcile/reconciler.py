@@ -1,6 +1,7 @@
 """Starts or joins an object's pass, and answers with what there is to store."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 from hookop.core import storage
@@ -43,6 +44,8 @@ class Reconciler:
         self._redact = [parse_field(path) for path in self._settings.persistence.redact]
         self._memories: dict[str, Memory] = {}
         self._draining = False
+        self.inherits: Callable[[ReconcileRequest], bool] = lambda request: not request.hookop or request.hookop.listed
+        """Whether an object existed when this process started reconciling."""
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body = request.object
@@ -78,6 +81,10 @@ class Reconciler:
     def resumes_left(self) -> int:
         """How many objects have a resume handler that has started and not finished."""
         return sum(any(memory.resumes.values()) for memory in list(self._memories.values()))
+
+    def has_unstored(self) -> bool:
+        """Whether a pass is running, or its outcome has not been seen stored."""
+        return any(memory.pass_ for memory in self._memories.values())
 
     def drain(self, grace: float) -> None:
         """Start no more handlers; calls still collect the outcomes of those that are running."""
@@ -224,7 +231,7 @@ class Reconciler:
         memory = self._memories.get(snapshot.uid)
         if memory is None:
             memory = self._memories[snapshot.uid] = Memory()
-            if request.hookop is None or request.hookop.listed:
+            if self.inherits(request):
                 memory.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
                 memory.contested = hash(snapshot.progress_text)
         return memory

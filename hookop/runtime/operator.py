@@ -37,6 +37,7 @@ from hookop.runtime.options import Options
 from hookop.runtime.reacting import Reacting
 from hookop.runtime.serving import Serving, serving
 from hookop.runtime.tasks import until, within
+from hookop.runtime.watchdog import Watchdog
 from hookop.server.state import ServerState
 from hookop.wire import Reconcile
 
@@ -55,12 +56,16 @@ class Operator:
         login = DefaultLogin(options.kubeconfig, options.context)
         self.parts = parts = Parts(registry, options, environment or Environment(), login)
         parts.environment.shared["cache"] = Cache(parts.cache)
-        self.options, self.settings = options, parts.environment.settings
+        self.settings = parts.environment.settings
         # Each wraps those before it, so what observes sees every reply whole.
-        self.features = [feature(parts) for feature in (*more_features, Children, Reacting, Observing)]
+        self.features = [feature(parts) for feature in (*more_features, Children, Reacting, Observing, Watchdog)]
         self.serving: Serving | None = None
         self.ready = asyncio.Event()
         """Set once the objects of the first list have had their first pass, and `on.ready` has run."""
+
+    @property
+    def options(self) -> Options:
+        return self.parts.options
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run until `stop` is set. Raises OperatorError where it cannot start or go on."""

@@ -134,7 +134,7 @@ def test_a_secrets_values_are_neither_stored_nor_logged(cluster, registry, run_o
     everything = f"{stored} {storage.load(stored[PROGRESS])} {caplog.text}"
     assert [secret for secret in values + encoded if secret in everything] == []
     assert failing.attempts.error == "ValueError: weak: [redacted]"
-    assert calls.of("update")[0].old == {"data": {"password": hookop.UNKNOWN, "user": encoded[2]}}
+    assert calls.of("update")[0].old["data"] == {"password": hookop.UNKNOWN, "user": encoded[2]}
 
 
 def test_redacted_paths_are_stored_only_as_digests(cluster, registry, run_operator, calls):

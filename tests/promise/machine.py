@@ -180,7 +180,7 @@ class Machine(RuleBasedStateMachine):
         self.undo = {"spec": {key: self.body["spec"].get(key)}}
         self.commit(merged(self.body, {"spec": {key: value}}), stamped)
         for _ in range(min(steps, 2)):
-            self.reconcile("stored", 0)
+            self.reconcile(None, 0)
         if steps > 2:
             self.handlers_go_on("success", steps - 3)
 
@@ -199,7 +199,7 @@ class Machine(RuleBasedStateMachine):
         if self.gone:
             return
         _, write = self.ask(self.history[max(0, len(self.history) - 1 - lag)])
-        if write and fate == "stored":
+        if write and (fate == "stored" or (fate is None and not self.halfway)):  # a quick pass saves nothing midway
             self.land(write)
         elif write and fate == "late":
             self.on_their_way.append(write)
