@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from hookop.errors import OperatorError
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
+from hookop.kube.credentials import Login
 from hookop.logs import log
 from hookop.runtime.election import Candidate
 from hookop.runtime.features import Parts
@@ -29,19 +30,25 @@ def needed_to_lead(parts: Parts) -> Iterator[Permission]:
             yield Permission(verb, LEASES.group, LEASES.plural, namespace, parts.identity.manager)
 
 
+def leading(parts: Parts, stop: asyncio.Event) -> contextlib.AbstractAsyncContextManager[bool]:
+    """Gives True once this replica leads, or False if `stop` came first."""
+    if parts.options.standalone:
+        return contextlib.nullcontext(True)
+    threads = parts.environment.executor
+    handlers = parts.environment.executor = _Tracked(threads) if threads else None
+    return elected(parts.login, parts.identity.manager, parts.options.lease_duration, stop, handlers)
+
+
 @contextlib.asynccontextmanager
-async def leading(parts: Parts, stop: asyncio.Event) -> AsyncIterator[bool]:
-    """Yields True once this replica leads, or False if `stop` came first. The Lease is released on the way out.
+async def elected(
+    login: Login, name: str, duration: float, stop: asyncio.Event, handlers: "_Tracked | None" = None
+) -> AsyncIterator[bool]:
+    """Yields True once this process holds the Lease, or False if `stop` came first, and releases it on the way out.
 
     If it is lost, an operator on the main thread ends the process, as nothing else stops a thread or a blocked loop.
     One on another thread does not own the process: its work is cancelled, and OperatorError is raised.
     """
-    if parts.options.standalone:
-        yield True
-        return
-    handlers = _Tracked(parts.environment.executor) if parts.environment.executor else None
-    parts.environment.executor = handlers
-    election = _Election(parts)
+    election = _Election(login, name, duration)
 
     async def cancel_when_lost() -> None:
         await election.lost.wait()
@@ -66,8 +73,9 @@ async def leading(parts: Parts, stop: asyncio.Event) -> AsyncIterator[bool]:
 class _Election:
     """On a thread with a client of its own, so that no handler can delay a renewal, or the exit after a loss."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._operator_loop = parts, asyncio.get_running_loop()
+    def __init__(self, login: Login, name: str, duration: float) -> None:
+        self._login, self._name, self._duration = login, name, duration
+        self._operator_loop = asyncio.get_running_loop()
         self._owns_process = threading.current_thread() is threading.main_thread()
         self._resigned: Future[None] = Future()
         self._resigning = threading.Lock()
@@ -84,8 +92,8 @@ class _Election:
         resigned = asyncio.Event()
         asyncio.wrap_future(self._resigned).add_done_callback(lambda _: resigned.set())
         try:
-            async with Client(self._parts.login) as client:
-                candidate = Candidate(client, self._parts.identity.manager, self._parts.options.lease_duration)
+            async with Client(self._login) as client:
+                candidate = Candidate(client, self._name, self._duration)
                 await until(resigned, self._lead(candidate))
                 if resigned.is_set():
                     await candidate.release()
@@ -105,7 +113,7 @@ class _Election:
             # A full pipe or a held lock could keep the log line waiting beyond the Lease.
             last_words = threading.Thread(target=log.critical, args=("%s. Exiting at once", why), daemon=True)
             last_words.start()
-            last_words.join(self._parts.options.lease_duration / 15)
+            last_words.join(self._duration / 15)
             os._exit(1)
         self._tell(self.lost)
 
