@@ -75,6 +75,10 @@ class Declaration:
         """Those that an admission handler is called for."""
         return _operations(self.kind, self.options)
 
+    def asks_for(self, names: Collection[str]) -> bool:
+        """Whether the function or its filters may read one of these arguments."""
+        return self.signature.asks_for(names) or self.filter.asks_for(names)
+
     def matches(self, arguments: Arguments) -> bool:
         """For a handler on an object's state, rather than on a change to it."""
         if self.path and not self.filter.holds(lookup(arguments.about.body, self.path), arguments):

@@ -1,7 +1,7 @@
 """Which objects and changes a handler is for."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -45,6 +45,10 @@ class Filter:
     def asks_about_change(self) -> bool:
         """Its `when` judges a change, so it says nothing about an object at rest."""
         return self.when is not None and not {"old", "new", "diff", "reason"}.isdisjoint(self.when.names)
+
+    def asks_for(self, names: Collection[str]) -> bool:
+        callbacks = filter(callable, (*self.labels.values(), *self.annotations.values(), self.value))
+        return any(each.asks_for(names) for each in (self.when, *map(_after_first, callbacks)) if each)
 
     def selects(self, arguments: Arguments) -> bool:
         if not self.selects_metadata(arguments):

@@ -9,7 +9,8 @@ from hookop.core.documents import Object, encode
 from hookop.core.keys import PROBE_LABEL, Identity
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import Kind
+from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.filters import PRESENT, MetaFilter, Presence
 from hookop.loop.coverage import Coverage
 from hookop.runtime.options import Service
 
@@ -20,6 +21,8 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases", kind="Lease")
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 # How long a write waits for an operator that has hung, before it goes through unstamped.
 _TIMEOUT_SECONDS = 5
+# The most that the API server allows.
+_HANDLER_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +66,34 @@ class Wanted:
 
     def mutating(self) -> list[Object]:
         """Every field is spelled out, defaults too, so that what is read back compares equal."""
-        webhooks = self._stamps()
+        webhooks = [*self._admitting(Kind.MUTATE), *self._stamps()]  # in order, so the stamp counts what mutators did
         return [*webhooks, self._probe(probe_value(webhooks))]
 
     def validating(self) -> list[Object]:
-        return []
+        return self._admitting(Kind.VALIDATE)
+
+    def _admitting(self, kind: Kind) -> list[Object]:
+        return [
+            self._for_handler(handlers.resource, slug, declaration)
+            for handlers in self.catalog
+            for slug, declaration in handlers.admitting[kind].items()
+        ]
+
+    def _for_handler(self, resource: Resource, slug: str, declaration: Declaration) -> Object:
+        options = declaration.options
+        name = ".".join(filter(None, (slug, resource.plural, resource.version, resource.group)))
+        rule = _rule(resource, declaration.operations, options.get("subresource"))
+        webhook = self._webhook(name, f"/admission/{declaration.kind}/{slug}", [rule]) | {
+            "failurePolicy": "Ignore" if options.get("ignore_failures") else "Fail",
+            "namespaceSelector": self._namespaces(resource.built_in),
+            "objectSelector": _selector(declaration.filter.labels),
+            "reinvocationPolicy": "Never",  # or every stamp would have each mutator called again
+            "sideEffects": "NoneOnDryRun" if options.get("side_effects") else "None",
+            "timeoutSeconds": _HANDLER_SECONDS,
+        }
+        if declaration.kind is Kind.VALIDATE:
+            del webhook["reinvocationPolicy"]
+        return webhook
 
     def _stamps(self) -> list[Object]:
         stamped = [handlers.resource for handlers in self.catalog if handlers.changing or handlers.of(Kind.SYNC)]
@@ -122,6 +148,18 @@ class Wanted:
 def probe_value(webhooks: Sequence[Object]) -> str:
     """Differs with the configuration, so an answer to the probe shows that this very one is in effect."""
     return hashlib.sha256(encode(webhooks)).hexdigest()[:16]
+
+
+def _selector(labels: MetaFilter) -> Object:
+    """What the API server can check by itself, so that other objects do not depend on the operator being up."""
+    expressions = [
+        {"key": key, "operator": "Exists" if wanted is PRESENT else "DoesNotExist"}
+        if isinstance(wanted, Presence)
+        else {"key": key, "operator": "In", "values": [str(wanted)]}
+        for key, wanted in labels.items()
+        if not callable(wanted)
+    ]
+    return {"matchExpressions": expressions} if expressions else {}
 
 
 def _rule(resource: Resource, operations: list[str], subresource: str | None = None) -> Object:
