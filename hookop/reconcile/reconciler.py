@@ -1,6 +1,7 @@
 """Starts or joins an object's pass, and answers with what there is to store."""
 
 import asyncio
+import copy
 from collections.abc import Callable
 from functools import partial
 
@@ -75,7 +76,7 @@ class Reconciler:
         """The object's own memo, which starts as a shallow copy of the operator's."""
         memory = self._memories.get(uid) or Memory()
         if memory.memo is None:
-            memory.memo = Memo(self._services.environment.memo)
+            memory.memo = copy.copy(self._services.environment.memo)
         return memory.memo
 
     def resumes_left(self) -> int:

@@ -1,0 +1,28 @@
+import json
+import logging
+
+from hookop.logs import JsonFormatter, ObjectLogger, PlainFormatter
+
+BODY = {"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"namespace": "shop", "name": "db", "uid": "u"}}
+
+
+def record_of(caplog, message):
+    ObjectLogger(BODY, handler="provision", seq=0, outcome="retrying").log(logging.WARNING, message)
+    return caplog.records[-1]
+
+
+def test_a_plain_line_names_the_object_handler_seq_and_outcome(caplog):
+    line = PlainFormatter().format(record_of(caplog, "100% sure"))
+    assert line.endswith("WARNING [Database shop/db handler=provision seq=0 outcome=retrying] 100% sure")
+
+
+def test_users_text_can_neither_forge_a_line_nor_drive_the_terminal(caplog):
+    line = PlainFormatter().format(record_of(caplog, "a\n2026 ERROR forged\r\x1b[2J"))
+    assert line.splitlines()[1:] == ["    2026 ERROR forged\\r\\x1b[2J"]
+
+
+def test_a_json_line_has_them_as_fields(caplog):
+    entry = json.loads(JsonFormatter().format(record_of(caplog, "two\nlines \udc80")))
+    assert entry["object"] == {"apiVersion": "example.com/v1", "kind": "Database", **BODY["metadata"]}
+    assert (entry["handler"], entry["seq"], entry["outcome"]) == ("provision", 0, "retrying")
+    assert entry["message"] == "two\nlines \\udc80"
