@@ -2,12 +2,16 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 
 from hookop.kube.client import Client
-from hookop.server import admitting, reconciling, stamping
+from hookop.server import admitting, describing, objects, overview, pages, probes, reconciling, stamping
 from hookop.server.auth import Reviews
+from hookop.server.refusals import explain_refusals
 from hookop.server.state import ServerState
 
 
@@ -17,9 +21,35 @@ def create_app(state: ServerState) -> FastAPI:
         async with Client(state.login) as state.client:
             yield
 
-    app = FastAPI(title="hookop", lifespan=lifespan, docs_url=None, redoc_url=None)
+    app = routed(lifespan=lifespan)
     app.state.hookop, app.state.reviews = state, Reviews()
-    app.include_router(stamping.router)  # first: routes are tried in order, and this one is on every write's path
-    app.include_router(admitting.router)
-    app.include_router(reconciling.router)
+    of_routes = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        return describing.with_handlers(of_routes(), state.catalog)
+
+    app.openapi = openapi  # type: ignore[method-assign]  # FastAPI's documented way
+    return app
+
+
+def routed(**options: Any) -> FastAPI:
+    """The routes, with no operator behind them yet."""
+    app = FastAPIOffline(
+        title="hookop",
+        version=version("hookop"),
+        description=describing.DESCRIPTION,
+        openapi_tags=describing.TAGS,
+        redoc_url=None,
+        static_url="/static/docs",
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        **options,
+    )
+    # Routes are tried in order, and the stamp is on every write's path.
+    documentation, app.router.routes[:] = list(app.router.routes), []
+    for module in (stamping, admitting, reconciling, objects, overview, probes, pages):
+        app.include_router(module.router)
+    app.router.routes.extend(documentation)
+    explain_refusals(app)
     return app

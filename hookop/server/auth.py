@@ -16,6 +16,7 @@ from hookop.kube.access import Permission
 from hookop.kube.failures import KubeError
 from hookop.logs import log
 from hookop.server.state import State, state_of
+from hookop.telemetry.recent import Recent
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ _CACHE_SIZE = 4096
 
 _bearer = HTTPBearer(
     auto_error=False,
-    scheme_name="Kubernetes token",
+    scheme_name="KubernetesToken",
     description="For example from `kubectl create token NAME`.",
 )
 
@@ -34,7 +35,7 @@ class Reviews:
     """Recent answers of the API server."""
 
     def __init__(self) -> None:
-        self._answers: dict[object, tuple[float, Any]] = {}
+        self._answers: Recent[object, tuple[float, Any]] = Recent(_CACHE_SIZE)
 
     async def ask(self, key: object, question: Callable[[], Awaitable[T]]) -> T:
         now = time.monotonic()
@@ -44,8 +45,6 @@ class Reviews:
             except KubeError as error:
                 log.warning("Refusing a request, as its access cannot be reviewed: %s", error)
                 raise HTTPException(503, "Access cannot be reviewed now; the operator's log says why.") from None
-            if len(self._answers) >= _CACHE_SIZE:
-                self._answers.clear()
             self._answers[key] = known
         answer: T = known[1]
         return answer
@@ -57,9 +56,13 @@ class Caller:
     _fingerprint: bytes
     _request: Request
 
+    @property
+    def reviews(self) -> Reviews:
+        return _reviews(self._request)
+
     async def may(self, permission: Permission) -> bool:
-        client, reviews = state_of(self._request).client, _reviews(self._request)
-        return await reviews.ask((self._fingerprint, permission), lambda: access.allows(client, self.user, permission))
+        client, key = state_of(self._request).client, (self._fingerprint, permission)
+        return await self.reviews.ask(key, lambda: access.allows(client, self.user, permission))
 
     async def require(self, permission: Permission) -> None:
         if not await self.may(permission):
@@ -81,6 +84,9 @@ async def authenticated(request: Request, token: Token) -> Caller:
     if user is None:
         raise _unauthorized("The cluster does not know this token.")
     return Caller(user, fingerprint, request)
+
+
+Authenticated = Annotated[Caller, Depends(authenticated)]
 
 
 async def watch_loop(request: Request, state: State, token: Token) -> None:

@@ -1,0 +1,99 @@
+"""Reports as kubectl would print them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import typer
+
+from hookop.core.standing import HandlerState, ObjectState
+from hookop.inspection.reports import HandlerReport, ObjectDetail, ObjectReport
+from hookop.logs import printable
+
+_COLOURS = {"unreadable": "red", "failed": "red", "retrying": "yellow", "converged": "green", "succeeded": "green"}
+_AT_REST = (HandlerState.SUCCEEDED, HandlerState.IDLE, HandlerState.SKIPPED)
+
+Row = Sequence[object]
+
+
+class Table:
+    """It remembers its widths, so that the rows of a watch line up with those before."""
+
+    def __init__(self, *heads: str) -> None:
+        self._heads, self._widths, self._started = heads, [0] * len(heads), False
+
+    def print(self, rows: Sequence[Row]) -> None:
+        lines = [[one_line(cell) for cell in row] for row in ([] if self._started else [self._heads]) + list(rows)]
+        self._started = True
+        self._widths = [max([width, *(len(line[n]) for line in lines)]) for n, width in enumerate(self._widths)]
+        for line in lines:
+            cells = zip(line, self._widths, self._heads, strict=True)
+            typer.echo("   ".join(_cell(*each) for each in cells).rstrip())
+
+
+class ObjectTable(Table):
+    def __init__(self, *, namespaces: bool) -> None:
+        self._first = 0 if namespaces else 1
+        super().__init__(*("NAMESPACE", "NAME", "STATE", "SEQ", "HANDLERS", "DETAIL")[self._first :])
+
+    def show(self, reports: Sequence[ObjectReport], state: str | None = None) -> None:
+        ordered = sorted(reports, key=lambda report: list(ObjectState).index(report.state))
+        self.print([_row(report, state)[self._first :] for report in ordered])
+
+
+def print_handlers(report: ObjectReport) -> None:
+    if report.handlers:
+        typer.echo()
+        rows = [row for handler in report.handlers for row in _handler_rows(handler)]
+        Table("HANDLER", "STATE", "SEQ", "ATTEMPTS", "NEXT RETRY", "DETAIL").print(rows)
+    if isinstance(report, ObjectDetail) and report.runs:
+        typer.echo()
+        Table("RAN", "HANDLER", "REASON", "SEQ", "STATE", "TOOK", "DETAIL").print(
+            [
+                (_from_now(run.finished), run.handler, run.reason, run.seq, run.outcome, f"{run.seconds:.3f}s", run.error)
+                for run in report.runs
+            ]
+        )
+
+
+def title(report: ObjectReport) -> str:
+    """As `kubectl get -o name` has it."""
+    return f"{'.'.join([report.kind.lower(), *report.resource.split('.')[1:]])}/{report.name}"
+
+
+def holdup(report: ObjectReport) -> str:
+    if report.state is ObjectState.UNHANDLED:
+        return "no operator has handled it"
+    due = (f"{handler.id}: {handler.due_because}" for handler in report.handlers if handler.due_because)
+    return report.error or "; ".join(due)
+
+
+def one_line(text: object) -> str:
+    return "" if text is None else printable(" ".join(str(text).split()))
+
+
+def _row(report: ObjectReport, state: str | None) -> Row:
+    done = f"{sum(handler.state in _AT_REST for handler in report.handlers)}/{len(report.handlers)}"
+    return report.namespace or "-", title(report), state or report.state, report.seq, done, holdup(report)
+
+
+def _handler_rows(handler: HandlerReport) -> list[Row]:
+    seq = handler.seq if handler.seq == handler.latest_seq else f"{handler.seq} of {handler.latest_seq}"
+    detail = handler.error or handler.due_because
+    return [
+        (handler.id, handler.state, seq, handler.attempts, _from_now(handler.next_retry), detail),
+        *((sub.id, sub.state, "-", sub.attempts, _from_now(sub.next_retry), sub.error) for sub in handler.sub_handlers),
+    ]
+
+
+def _cell(text: str, width: int, head: str) -> str:
+    colour = _COLOURS.get(text) if head == "STATE" else None
+    return (typer.style(text, fg=colour) if colour else text) + " " * (width - len(text))
+
+
+def _from_now(moment: datetime | None) -> str:
+    if moment is None:
+        return "-"
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if abs(ahead) >= 2 * pair[0]), (1, "s"))
+    span = f"{abs(ahead) / size:.0f}{unit}"
+    return f"in {span}" if ahead > 0 else f"{span} ago"
