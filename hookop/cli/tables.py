@@ -49,7 +49,15 @@ def print_handlers(report: ObjectReport) -> None:
         typer.echo()
         Table("RAN", "HANDLER", "REASON", "SEQ", "STATE", "TOOK", "DETAIL").print(
             [
-                (_from_now(run.finished), run.handler, run.reason, run.seq, run.outcome, f"{run.seconds:.3f}s", run.error)
+                (
+                    _from_now(run.finished),
+                    run.handler,
+                    run.reason,
+                    run.seq,
+                    run.outcome,
+                    f"{run.seconds:.3f}s",
+                    run.error,
+                )
                 for run in report.runs
             ]
         )

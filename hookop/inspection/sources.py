@@ -154,7 +154,9 @@ class FromServer:
         with contextlib.suppress(ValidationError, ValueError, LookupError, TypeError):
             if response.is_success:
                 return model.model_validate_json(response.content)
-            raise RefusedError(503 if response.is_server_error else response.status_code, str(response.json()["detail"]))
+            raise RefusedError(
+                503 if response.is_server_error else response.status_code, str(response.json()["detail"])
+            )
         status = 503 if response.is_server_error else 400  # a proxy's, perhaps, while the operator restarts
         raise RefusedError(status, f"{server} does not answer as a hookop operator (status {response.status_code}).")
 
