@@ -107,6 +107,7 @@ class Inspector:
         await asyncio.sleep(0.02)  # a watch that lags, or ends at once, must not make a tight loop
         try:
             async with self.client.watch(self.resource.url(namespace), query, _WATCH_SECONDS + 5) as events:
+                await self._read(namespace, name)  # of one that has just gone, the watch would say nothing
                 async for event in events:
                     if event["type"] == "ERROR":
                         raise ApiError(500, event["object"])

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hookop.core.essence import field_key
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import Declaration
+from hookop.handlers.declarations import Declaration, Kind
 from hookop.inspection.reports import Model
 from hookop.server.auth import authenticated
 from hookop.server.refusals import refusals
@@ -83,7 +83,7 @@ def declared_handlers(catalog: Catalog) -> Iterator[DeclaredHandler]:
             yield DeclaredHandler(
                 id=key,
                 resource=handlers.resource.name,
-                on=list(dict.fromkeys(each.kind.value for each in group)),
+                on=[kind.value for kind in Kind if any(each.kind is kind for each in group)],
                 field=field_key(group[0].path) or None,
                 filtered=not all(each.filter.selects_all and each.filter.accepts_all for each in group),
             )
