@@ -123,10 +123,21 @@ def dev(
             print(f"    alias kubectl={shlex.quote(str(plane.binaries / 'kubectl'))}")
         print("\nCtrl-C stops the cluster and deletes its data.\n", flush=True)
 
+        async def print_link() -> None:
+            while operator.serving is None:  # noqa: ASYNC110 - once, for a few milliseconds
+                await asyncio.sleep(0.02)
+            # In the fragment, which a browser sends to no server. The token dies with this cluster.
+            print(f"Status page: {operator.serving.url}/#token={plane.token}", flush=True)
+            print("(Its certificate is self-signed, so your browser will ask.)\n", flush=True)
+
         async def work(stop: asyncio.Event) -> None:
             async with Client(DefaultLogin(kubeconfig)) as client:
                 await applying.apply(client, manifests, "default")
-            await operator.run(stop)
+            linking = asyncio.create_task(print_link())
+            try:
+                await operator.run(stop)
+            finally:
+                linking.cancel()
 
         run_until_signalled(work)
     exit_despite_threads(0)
