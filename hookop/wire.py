@@ -85,6 +85,14 @@ class ReconcileReply(Message):
     hookop: LoopOrders | None = None
 
 
+class NoReplyError(Exception):
+    """A reconciler in another process did not answer with a reply. It may have acted all the same."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Reconcile(Protocol):
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply: ...
 
@@ -159,8 +167,8 @@ class ChildKind(Named):
 class WatchedKind(Named):
     children: list[ChildKind] = Field(default_factory=list)
     related: list[Named] = Field(default_factory=list)
-    writes: bool = True
-    """Whether replies may ask for writes to such objects."""
+    synced: bool = False
+    """It has sync handlers."""
 
 
 class WatchPlan(Message):

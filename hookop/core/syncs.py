@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 import orjson
 
 from hookop.core.documents import Object, encode
-from hookop.core.keys import Keys
 from hookop.core.progress import Attempts, State
 from hookop.core.rerun import Rerun
 from hookop.core.retries import shortened
@@ -33,12 +32,12 @@ class Synced:
     @classmethod
     def of(cls, snapshot: Snapshot, handlers: Mapping[str, Attempts]) -> "Synced":
         rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))
-        digest = snapshot.view().digest
-        return cls(uid=snapshot.uid, seq=snapshot.seq, digest=digest, rerun=rerun and rerun.token, handlers=handlers)
+        digest, token = snapshot.view().digest, rerun.token if rerun else None
+        return cls(uid=snapshot.uid, seq=snapshot.seq, digest=digest, rerun=token, handlers=handlers)
 
     @classmethod
     def on(cls, snapshot: Snapshot) -> "Synced | None":
-        stored = cls.parse(snapshot.annotations.get(sync_key(snapshot.keys)))
+        stored = cls.parse(snapshot.annotations.get(snapshot.keys.sync))
         return stored if stored and stored.uid == snapshot.uid else None
 
     @classmethod
@@ -68,10 +67,6 @@ class Synced:
     def __str__(self) -> str:
         handlers = {key: _set_only(asdict(attempts)) for key, attempts in self.handlers.items()}
         return encode(_set_only(asdict(self)) | {"v": _VERSION, "handlers": handlers}).decode()
-
-
-def sync_key(keys: Keys) -> str:
-    return f"{keys.progress.removesuffix('progress')}sync"
 
 
 def abridged(notes: Iterable[str]) -> tuple[str, ...]:

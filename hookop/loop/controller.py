@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from hookop.core.documents import Object
+from hookop.core.families import Family
 from hookop.core.keys import Identity
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
@@ -13,10 +14,11 @@ from hookop.kube.failures import ApiError, KubeError, backoff
 from hookop.logs import ObjectLogger, log
 from hookop.loop.cache import Entry, Key, ObjectCache
 from hookop.loop.coverage import Coverage
+from hookop.loop.dependents import Dependents
 from hookop.loop.queue import WorkQueue
 from hookop.loop.watch import Watch
 from hookop.loop.writer import GoneError, OutdatedError, Writer
-from hookop.wire import LoopOrders, LoopReport, Reconcile, ReconcileRequest
+from hookop.wire import Customize, LoopOrders, LoopReport, NoReplyError, Reconcile, ReconcileRequest
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 # Enough to store a mark, run a pass and see it stored; then a busy object lets the others have a turn.
@@ -46,6 +48,9 @@ class Controller:
         """Told of every event, in order; its type is None for the first list. They must not block or raise."""
         self.gates: list[Callable[[], Awaitable[None]]] = []
         """Awaited after the first lists are in and before anything is reconciled."""
+        self.passive = False
+        """Only keep the cache and tell of deletions: a loop in another process asks for the reconciles."""
+        self._dependents: Dependents | None = None
         self._served = {resource: resource for resource in coverage.resources}
         self._listed: set[str] = set()
         self._awaiting: set[Key] = set()
@@ -55,6 +60,11 @@ class Controller:
         self._draining = False
         for resource in coverage.resources:
             cache.track(resource)
+
+    def keep(self, families: Iterable[Family], customize: Customize) -> None:
+        """Before `run`: look after these kinds' children and related objects too."""
+        self._dependents = Dependents(self._client, self._identity, families, self._coverage, customize, self.queue.add)
+        self.watches += self._dependents.watches
 
     async def run(self) -> None:
         try:
@@ -68,10 +78,10 @@ class Controller:
                 self.synced.set()
                 log.info(
                     "Watching %s; %d objects exist",
-                    ", ".join(map(str, self.watches)) or "nothing",
+                    ", ".join(dict.fromkeys(map(str, self.watches))) or "nothing",
                     len(self.queue),
                 )
-                self._had_first_pass(None)
+                self.had_first_pass(None)
                 for _ in range(self._coverage.concurrency):
                     tasks.create_task(self._work())
         finally:
@@ -121,7 +131,9 @@ class Controller:
         self._listed.discard(body["metadata"]["uid"])
         self._reports.pop(key, None)
         self._failures.pop(key, None)
-        self._had_first_pass(key)
+        if self._dependents:
+            self._dependents.forget(key)
+        self.had_first_pass(key)
         self._errand(self._tell(body, LoopReport(gone=True)))
 
     def _announce(self, resource: Resource, event_type: str | None, body: Object) -> None:
@@ -131,7 +143,7 @@ class Controller:
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
-            if self._draining and key not in self._failures:
+            if self.passive or (self._draining and key not in self._failures):
                 self.queue.done(key)
                 continue
             began = self.working[key] = time.monotonic()
@@ -148,6 +160,7 @@ class Controller:
     async def _turn(self, key: Key) -> float | None:
         """Reconcile until the object is at rest. Returns when to come back."""
         rounds = 0
+        dependents = self._dependents if self._dependents and key.resource in self._dependents.families else None
         while rounds < _ROUNDS:
             self.queue.caught_up(key)
             self.working[key] = time.monotonic()
@@ -156,11 +169,16 @@ class Controller:
             body, report = entry.body, self._reports.get(key) or LoopReport()
             report.listed = entry.uid in self._listed
             terminating = bool(body["metadata"].get("deletionTimestamp"))
-            reply = await self._reconcile(ReconcileRequest(object=body, finalizing=terminating, hookop=report))
+            request = ReconcileRequest(object=body, finalizing=terminating, hookop=report)
+            if dependents:
+                await dependents.describe(key, request)
+            reply = await self._reconcile(request)
             orders, report = reply.hookop or LoopOrders(), LoopReport()
             self._reports.pop(key, None)
             writer = Writer(self._client, self._identity, self._served[key.resource], body, report)
             try:
+                if dependents:
+                    await dependents.carry_out(key, request, reply, writer)
                 await writer.store(reply)
             except OutdatedError:
                 pass
@@ -168,7 +186,7 @@ class Controller:
                 return None  # the watch will say so
             else:
                 if not (orders.running or orders.preparing):
-                    self._had_first_pass(key)
+                    self.had_first_pass(key)
                 if writer.body is body and not orders.running:
                     return reply.resync_after_seconds or None
             finally:
@@ -180,13 +198,15 @@ class Controller:
         return 0
 
     def _failed(self, key: Key, error: Exception) -> float | None:
-        self._had_first_pass(key)
+        self.had_first_pass(key)
         if (entry := self.cache.get(key)) is None:
             return None
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         delay = backoff(failures, _FIRST_BACKOFF, _MAX_BACKOFF, error)
         logger = ObjectLogger(entry.body)
-        if not isinstance(error, KubeError):
+        if isinstance(error, NoReplyError):
+            logger.warning("Cannot reconcile; next try in %.1fs: %s", delay, error)
+        elif not isinstance(error, KubeError):
             logger.error("Cannot reconcile; next try in %.1fs: %s", delay, error, exc_info=error)
         elif isinstance(error, ApiError) and 'patch: Invalid value: "' in error.message:
             # That message quotes the whole object, which may be a Secret.
@@ -195,7 +215,7 @@ class Controller:
             logger.warning("Cannot store progress; next try in %.1fs: %s", delay, error)
         return delay
 
-    def _had_first_pass(self, key: Key | None) -> None:
+    def had_first_pass(self, key: Key | None) -> None:
         if key is not None:
             self._awaiting.discard(key)
         if self.synced.is_set() and not self._awaiting:

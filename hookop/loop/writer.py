@@ -43,6 +43,16 @@ class Writer:
                 raise
             await self._sort_out(waiting, reply.annotations)
 
+    async def patch(self, patch: Object) -> None:
+        """Store a merge patch that no record depends on. `body` stays the same object if that changes nothing."""
+        before, apart = self.body, "status" in self._resource.subresources
+        if apart and "status" in patch:
+            await self._write([{"status": patch["status"]}], subresource="status")
+        if rest := {key: value for key, value in patch.items() if key != "status" or not apart}:
+            await self._write([rest], stamped=True)
+        if version_of(self.body) == version_of(before):  # as when the schema drops the field
+            self.body = before
+
     async def _store(
         self, changes: Sequence[Change], annotations: dict[str, str | None], finalizer: bool | None
     ) -> None:

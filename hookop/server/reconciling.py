@@ -1,15 +1,19 @@
-"""`POST /reconcile`."""
+"""What a watch loop calls: `POST /reconcile`, `POST /customize` and `GET /watches`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import ValidationError
 
+from hookop.core.documents import Object
+from hookop.core.families import ungrouped
 from hookop.reconcile.reconciler import UnknownKindError
 from hookop.server.auth import watch_loop
 from hookop.server.bodies import check_object, json_response, read_json
 from hookop.server.state import State
-from hookop.wire import ReconcileReply, ReconcileRequest
+from hookop.wire import CustomizeReply, CustomizeRequest, Message, ReconcileReply, ReconcileRequest, WatchPlan
+
+M = TypeVar("M", bound=Message)
 
 router = APIRouter(tags=["reconcile"], dependencies=[Depends(watch_loop)])
 
@@ -45,22 +49,73 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
     "/reconcile",
     summary="Run the handlers that are behind",
     response_model=ReconcileReply,
-    responses=_REFUSALS,
+    responses=_REFUSALS | {409: {"description": "The caller follows the watch plan of another process."}},
     openapi_extra=_takes(ReconcileRequest.model_json_schema()),
 )
 async def reconcile(request: Request, state: State) -> Response:
     """Metacontroller's sync and finalize hook. A call starts the object's pass or joins it, and answers within a
     few seconds with the progress so far. A handler's failure is a 200 too: it is progress to store."""
-    try:
-        parsed = ReconcileRequest.model_validate(await read_json(request))
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        raise HTTPException(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
+    parsed = await _read(request, ReconcileRequest)
     check_object(parsed.object, "object", required=("uid", "name"))
-    if state.reconcile is None:
-        raise HTTPException(503, "This replica is not reconciling.", {"Retry-After": "1"})
+    for where, groups in (("attachments", parsed.attachments), ("related", parsed.related)):
+        for body in ungrouped(groups):
+            _check_kin(body, f"{where}[]")
+    reconcile, plan = state.reconcile, state.watch_plan
+    if reconcile is None:
+        raise _not_here()
+    if parsed.hookop and parsed.hookop.instance not in (None, plan and plan.instance):
+        # What the caller leaves out of its request could be taken for what does not exist.
+        raise HTTPException(409, "This is not the process whose watch plan you follow: GET /watches again.")
     try:
-        reply = await state.on_operator_loop(state.reconcile(parsed))
+        reply = await state.on_operator_loop(reconcile(parsed))
     except UnknownKindError as error:
         raise HTTPException(422, f"object: {error}.") from None
     return json_response(reply.to_wire())
+
+
+@router.post(
+    "/customize",
+    summary="Name the objects that a parent reads",
+    response_model=CustomizeReply,
+    responses=_REFUSALS,
+    openapi_extra=_takes(CustomizeRequest.model_json_schema()),
+)
+async def customize(request: Request, state: State) -> Response:
+    """Metacontroller's customize hook. What it names comes as `related` in each call to `/reconcile`."""
+    parsed = await _read(request, CustomizeRequest)
+    check_object(parsed.parent, "parent", required=("uid", "name"))
+    if (customize := state.customize) is None or state.reconcile is None:
+        raise _not_here()
+    return json_response((await state.on_operator_loop(customize(parsed))).to_wire())
+
+
+@router.get(
+    "/watches",
+    summary="What `hookop watch` should watch",
+    response_model=WatchPlan,
+    responses={code: _REFUSALS[code] for code in (401, 403, 503)},
+)
+async def watches(state: State) -> Response:
+    """Only the replica of `hookop serve` that reconciles has a plan."""
+    if (plan := state.watch_plan) is None or state.reconcile is None:
+        raise _not_here("This is not the replica of `hookop serve` that reconciles.")
+    return json_response(plan.to_wire())
+
+
+async def _read(request: Request, message: type[M]) -> M:
+    try:
+        return message.model_validate(await read_json(request))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise HTTPException(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
+
+
+def _check_kin(body: Object, where: str) -> None:
+    check_object(body, where, required=("uid", "name"))
+    if not all(isinstance(body.get(key), str) for key in ("apiVersion", "kind")):
+        raise HTTPException(422, f"{where} needs an apiVersion and a kind.")
+
+
+def _not_here(why: str = "This replica is not reconciling.") -> HTTPException:
+    # A Service picks a replica for each connection, so the next try must make a new one.
+    return HTTPException(503, why, {"Retry-After": "1", "Connection": "close"})

@@ -1,25 +1,52 @@
+import contextlib
+import functools
+
 import pytest
 
 from hookop.local.processes import free_port
+from tests.support.halves import Halves
 
 
-@pytest.fixture(params=["webhook", "no-webhook"])
+@pytest.fixture(params=["webhook", "no-webhook", "split"])
 def mode(request):
+    """Split is `hookop serve` with its webhook, and `hookop watch` in a process of its own."""
     return request.param
 
 
 @pytest.fixture
-def start(mode, registry, run_operator):
-    """Start an operator on the handlers that the test has declared."""
-    return lambda: run_operator(registry, webhook=mode == "webhook")
+def halves(cluster, spawn, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Halves(cluster, spawn, tmp_path, stack)
 
 
 @pytest.fixture
-def start_process(mode, cluster, spawn):
+def start(mode, registry, run_operator, request):
+    """Start an operator on the handlers that the test has declared."""
+    if mode != "split":
+        return lambda: run_operator(registry, webhook=mode == "webhook")
+    halves = request.getfixturevalue("halves")
+    watch_once = functools.cache(halves.watch)  # the loop outlives a restart of the server
+
+    def start_both():
+        server = halves.serve(registry)
+        watch_once().wait_ready()
+        server.wait_ready()
+        return server
+
+    return start_both
+
+
+@pytest.fixture
+def start_process(mode, cluster, spawn, request):
     """Start an operator on a file, as a process that can be killed."""
-    address = f"127.0.0.1:{free_port()}"
-    webhook = ["--webhook-url", f"https://{address}"] if mode == "webhook" else ["--no-webhook"]
-    flags = ["-n", cluster.namespace, "--standalone", "--listen", address, *webhook]
-    yield lambda file, env=None: spawn("run", file, *flags, env=env).wait_ready()
+    if mode == "split":
+        halves = request.getfixturevalue("halves")
+        halves.watch()
+        yield lambda file, env=None: halves.serve_process(file, env=env).wait_ready()
+    else:
+        address = f"127.0.0.1:{free_port()}"
+        webhook = ["--webhook-url", f"https://{address}"] if mode == "webhook" else ["--no-webhook"]
+        flags = ["-n", cluster.namespace, "--standalone", "--listen", address, *webhook]
+        yield lambda file, env=None: spawn("run", file, *flags, env=env).wait_ready()
     if cluster.get("mutatingwebhookconfigurations", "hookop-default"):
         cluster.delete("mutatingwebhookconfigurations", "hookop-default")

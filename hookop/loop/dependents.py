@@ -1,0 +1,159 @@
+"""The loop's part in children and related objects: watch them, show them to the reconciler, carry out its reply."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from hookop.core.bases import digest
+from hookop.core.documents import Object, TooDeepError, annotations_of
+from hookop.core.essence import essence
+from hookop.core.families import Family, child_label, grouped, ungrouped
+from hookop.core.keys import Identity
+from hookop.core.resources import Resource
+from hookop.core.syncs import Synced, abridged
+from hookop.kube.client import Client
+from hookop.kube.failures import ApiError, backoff
+from hookop.logs import ObjectLogger
+from hookop.loop.cache import Key
+from hookop.loop.children import ChildWriter, explained
+from hookop.loop.coverage import Coverage
+from hookop.loop.kin import ChildCache, RelatedCache
+from hookop.loop.watch import Sink, Watch
+from hookop.loop.writer import Writer
+from hookop.wire import Customize, CustomizeRequest, ReconcileReply, ReconcileRequest
+
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
+# Children that wait for one another take a few writing rounds in a row; more than this is a loop.
+_CALM_ROUNDS = 10
+_RESTLESS = (
+    "Children or status never settle, so writes are slowed down: a sync handler returns something new at each call, "
+    "such as a time or a random value, or another controller keeps undoing it"
+)
+
+
+@dataclass(slots=True)
+class _Parent:
+    customized_for: str | None = None
+    failures: int = 0
+    streak: int = 0
+    """Rounds in a row that wrote something, for one essence."""
+    streak_for: str = ""
+    held_until: float = 0
+
+
+class Dependents:
+    def __init__(
+        self,
+        client: Client,
+        identity: Identity,
+        families: Iterable[Family],
+        coverage: Coverage,
+        customize: Customize,
+        wake: Callable[[Key], None],
+    ) -> None:
+        self._client, self._identity, self._customize, self._wake = client, identity, customize, wake
+        self.families = {family.parent: family for family in families}
+        self._children, self._related = ChildCache(self._wake_owner), RelatedCache(wake)
+        self._parents: dict[Key, _Parent] = {}
+
+        def watches(kinds: Iterable[Resource], sink: Sink, **query: str) -> list[Watch]:
+            return [
+                Watch(client, kind, namespace, sink, coverage.timing, coverage.covers, query)
+                for kind in dict.fromkeys(kinds)
+                for namespace in coverage.watched_namespaces(kind)
+            ]
+
+        every = self.families.values()
+        self.watches = [
+            *watches((k for f in every for k in f.children), self._children, labelSelector=child_label(identity)),
+            *watches((k for f in every for k in f.related), self._related),
+        ]
+
+    async def describe(self, key: Key, request: ReconcileRequest) -> None:
+        """Add the object's children and related objects to the request."""
+        family, body = self.families[key.resource], request.object
+        parent = self._parents.setdefault(key, _Parent())
+        if family.related and not request.finalizing and (state := _state_of(body)) != parent.customized_for:
+            rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
+            kinds = {(kind.api_version, kind.plural): kind for kind in family.related}
+            if self._parents.get(key) is parent:  # it may have been deleted meanwhile
+                self._related.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
+            parent.customized_for = state
+        request.attachments = grouped(body, self._children.of(body["metadata"]["uid"]))
+        request.related = grouped(body, self._related.of(key))
+
+    async def carry_out(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
+        """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
+        body, orders, parent = request.object, reply.hookop, self._parents.get(key)
+        annotation = self._identity.keys(body).sync
+        synced = Synced.parse(reply.annotations.get(annotation))
+        if not (parent and orders and orders.synced and synced):
+            return
+        observed = ungrouped(request.attachments)
+        children = ChildWriter(
+            self._client, self._identity, self.families[key.resource], self._children, body, observed
+        )
+        manifests, prune, stored = (
+            reply.attachments or [],
+            set(orders.prune or ()),
+            annotations_of(body).get(annotation),
+        )
+        if parent.streak_for != synced.digest or not (orders.patch or children.has_work(manifests, prune)):
+            parent.streak, parent.streak_for, parent.held_until = 0, synced.digest, 0
+        if time.monotonic() >= parent.held_until:
+            await children.write(manifests, prune)
+            await self._patch(orders.patch, writer, children.unapplied)
+            # An error that reads differently each time would be a loop too.
+            new_errors = (
+                children.unapplied and abridged(children.unapplied) != (Synced.parse(stored) or synced).unapplied
+            )
+            _count(parent, bool(children.wrote or writer.body is not body or new_errors))
+
+        unapplied = abridged([*children.unapplied, *([_RESTLESS] if parent.streak > _CALM_ROUNDS else [])])
+        parent.failures = parent.failures + 1 if unapplied else 0
+        if unapplied:
+            delay = max(backoff(parent.failures, _FIRST_BACKOFF, _MAX_BACKOFF), parent.held_until - time.monotonic())
+            reply.resync_after_seconds = min(reply.resync_after_seconds or delay, delay)
+        text = reply.annotations[annotation] = str(
+            replace(synced, unapplied=unapplied, awaited=abridged(children.awaited))
+        )
+        if text == stored:
+            del reply.annotations[annotation]
+        elif unapplied:
+            ObjectLogger(body).warning("%s", "; ".join(unapplied))
+
+    def forget(self, key: Key) -> None:
+        if self._parents.pop(key, None):
+            self._related.follow(key, ())
+
+    async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str]) -> None:
+        try:
+            await writer.patch(patch or {})
+        except ApiError as error:
+            unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, writer.body)}")
+
+    def _wake_owner(self, owner: Object, namespace: str | None) -> None:
+        for kind in self.families:
+            if (kind.api_version.rpartition("/")[0], kind.kind) == (
+                owner["apiVersion"].rpartition("/")[0],
+                owner["kind"],
+            ):
+                key = Key(kind, namespace if kind.namespaced else None, owner["name"])
+                if key in self._parents:  # any other has its first turn still to come
+                    self._wake(key)
+
+
+def _count(parent: _Parent, wrote: bool) -> None:
+    parent.streak = parent.streak + 1 if wrote else 0
+    if parent.streak > _CALM_ROUNDS:
+        parent.held_until = time.monotonic() + backoff(parent.streak - _CALM_ROUNDS, _FIRST_BACKOFF, _MAX_BACKOFF)
+
+
+def _state_of(body: Object) -> str | None:
+    """All that a `related` function can go by."""
+    try:
+        return digest(
+            body["metadata"]["uid"], [essence(body), body.get("status"), body["metadata"].get("ownerReferences")]
+        )
+    except TooDeepError:
+        return None

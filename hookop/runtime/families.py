@@ -1,0 +1,67 @@
+"""The kinds that an operator's sync handlers own and read, and the permissions that takes."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from hookop.core.families import Family
+from hookop.core.resources import Resource, Selector
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.declarations import Kind
+from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.syncing import SyncHandler, declared_children, declared_related
+from hookop.kube.access import Permission
+from hookop.kube.client import Client
+from hookop.kube.discovery import discover
+from hookop.kube.failures import backoff
+from hookop.logs import log
+from hookop.loop.coverage import Coverage
+from hookop.runtime import preflight
+
+# Applying what does not exist takes `create` as well as `patch`.
+CHILD_VERBS = ("get", "list", "watch", "create", "patch", "delete")
+RELATED_VERBS = ("list", "watch")
+_REMINDER_POLLS = 30
+
+
+def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
+    """Each child kind and related kind with its verbs. It takes no cluster, and checks the declarations."""
+    for declaration in declared(registry, Kind.SYNC):
+        yield from ((Selector.parse(word), CHILD_VERBS) for word in declared_children(declaration))
+        yield from ((Selector.parse(word), RELATED_VERBS) for word in declared_related(declaration))
+
+
+def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource, list[SyncHandler]]:
+    """Raises NotServedError for a kind that the cluster does not have."""
+    return {
+        handlers.resource: [SyncHandler.of(declaration, handlers.resource, served) for declaration in declarations]
+        for handlers in catalog
+        if (declarations := handlers.of(Kind.SYNC))
+    }
+
+
+async def served_once(client: Client, kinds: Sequence[Selector]) -> list[Resource]:
+    """All that the cluster serves, once that includes these kinds."""
+    polls = 0
+    while True:
+        served = await preflight.patiently("discover the cluster's kinds", lambda: discover(client))
+        # One at a time, so that an ambiguous name is reported later, with its handler.
+        missing = [str(kind) for kind in kinds if not any(kind.select([resource]) for resource in served)]
+        if not missing:
+            return served
+        if polls % _REMINDER_POLLS == 0:
+            log.warning("Waiting for the cluster to serve %s: is its CRD installed?", ", ".join(missing))
+        await asyncio.sleep(backoff(polls := polls + 1, 0.1, 2))
+
+
+def needed_for(families: Sequence[Family], coverage: Coverage) -> Iterator[Permission]:
+    for family in families:
+        wanted = [
+            (family.parent, ("get", "patch")),
+            *((kind, CHILD_VERBS) for kind in family.children),
+            *((kind, RELATED_VERBS) for kind in family.related),
+        ]
+        for kind, verbs in wanted:
+            # With globs the watch is cluster-wide, but the writes are not.
+            checked = [v for v in verbs if v in RELATED_VERBS or not (coverage.has_globs and kind.namespaced)]
+            for namespace in coverage.watched_namespaces(kind):
+                yield from (Permission(verb, kind.group, kind.plural, namespace) for verb in checked)

@@ -1,0 +1,151 @@
+"""`hookop serve`: an operator whose reconciles are asked for, and stored, by a loop in another process.
+
+It still watches, read-only. That fills `cache`, and tells it which objects it has inherited and which are gone,
+as Metacontroller never would.
+"""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from hookop.core.documents import Object
+from hookop.core.families import Family, ungrouped
+from hookop.core.resources import Resource
+from hookop.handlers.arguments import Environment
+from hookop.handlers.registry import OperatorRegistry, check_needs_no_loop
+from hookop.logs import log
+from hookop.loop.cache import Key
+from hookop.reconcile.replies import Verdict
+from hookop.reconcile.syncer import echo
+from hookop.runtime.children import Children
+from hookop.runtime.features import Feature, Parts
+from hookop.runtime.operator import Operator
+from hookop.runtime.options import Options
+from hookop.wire import (
+    ChildKind,
+    LoopReport,
+    Named,
+    Reconcile,
+    ReconcileReply,
+    ReconcileRequest,
+    WatchedKind,
+    WatchPlan,
+)
+
+# By then the watch has brought any object that exists.
+_UNSEEN_SECONDS = 60
+_AFTER_RESTART = 1.0
+
+
+class Server(Operator):
+    def __init__(
+        self,
+        registry: OperatorRegistry,
+        options: Options,
+        environment: Environment | None = None,
+        more_features: Sequence[Callable[[Parts], Feature]] = (),
+    ) -> None:
+        check_needs_no_loop(registry)
+        super().__init__(registry, options, environment, more_features)
+        children = next(feature for feature in self.features if isinstance(feature, Children))
+        children.writes_children = False
+        self.features.append(_Served(self.parts, children))
+
+
+class _Served(Feature):
+    def __init__(self, parts: Parts, children: Children) -> None:
+        super().__init__(parts)
+        self._children = children
+        self._inherited: set[str] = set()
+        self._unseen: dict[str, asyncio.Task[None]] = {}
+        self._draining = False
+
+    def wrap(self, reconcile: Reconcile) -> Reconcile:
+        self._inner = reconcile
+        self.parts.reconciler.inherits = lambda request: request.object["metadata"]["uid"] in self._inherited
+        return self._answer
+
+    @contextlib.asynccontextmanager
+    async def reconciling(self) -> AsyncIterator[None]:
+        parts = self.parts
+        parts.controller.passive = True
+        parts.controller.listeners.append(self._seen)
+        parts.state.watch_plan = self._plan()
+        log.info("Serving: handlers run when `hookop watch` or Metacontroller calls")
+        try:
+            yield
+        finally:
+            parts.state.watch_plan = None
+            for task in self._unseen.values():
+                task.cancel()
+
+    async def draining(self) -> None:
+        self._draining = True
+        while self.parts.reconciler.has_unstored():  # noqa: ASYNC110 - once in a process's life
+            await asyncio.sleep(0.02)
+
+    async def _answer(self, request: ReconcileRequest, /) -> ReconcileReply:
+        body, handlers = request.object, self.parts.catalog.for_object(request.object)
+        if handlers is None or (request.hookop and request.hookop.gone):
+            return await self._inner(request)
+        if not self.parts.coverage.covers(body):  # Metacontroller watches every namespace
+            reply = Verdict(finalizer=False if request.finalizing else None).reply_to(request)
+            reply.attachments = [echo(child) for child in ungrouped(request.attachments)]
+            return reply
+        key, uid = Key.of(handlers.resource, body), body["metadata"]["uid"]
+        if not self._exists(key, uid) and uid not in self._unseen:
+            self._unseen[uid] = asyncio.create_task(self._forget_unless_seen(key, body))
+        reply = await self._inner(request)
+        if not (reply.hookop and (reply.hookop.running or reply.hookop.preparing)):
+            self.parts.controller.had_first_pass(key)
+        if self._draining and not request.hookop:  # nothing else would bring the object to the next process
+            reply.resync_after_seconds = min(reply.resync_after_seconds or _AFTER_RESTART, _AFTER_RESTART)
+        return reply
+
+    def _exists(self, key: Key, uid: str) -> bool:
+        entry = self.parts.cache.get(key) if key.resource in self.parts.cache.resources else None
+        return entry is not None and entry.uid == uid
+
+    async def _forget_unless_seen(self, key: Key, body: Object) -> None:
+        """A call that comes after the object's deletion must not leave a memory for ever."""
+        await asyncio.sleep(_UNSEEN_SECONDS)
+        del self._unseen[body["metadata"]["uid"]]
+        # While the watch is down, not having seen an object says nothing.
+        watching = not any(watch.failing_since for watch in self.parts.controller.watches)
+        if watching and not self._exists(key, body["metadata"]["uid"]):
+            await self._inner(ReconcileRequest(object=body, finalizing=True, hookop=LoopReport(gone=True)))
+
+    def _seen(self, resource: Resource, event_type: str | None, body: Object) -> None:
+        uid, handlers = body["metadata"]["uid"], self.parts.catalog.for_object(body)
+        if unseen := self._unseen.pop(uid, None):
+            unseen.cancel()
+        if event_type == "DELETED":
+            self._inherited.discard(uid)
+        elif event_type is None and handlers and handlers.written:
+            self._inherited.add(uid)
+        elif event_type is None:
+            self.parts.controller.had_first_pass(Key.of(resource, body))  # no call will come
+
+    def _plan(self) -> WatchPlan:
+        parts, families = self.parts, {family.parent: family for family in self._children.families}
+        return WatchPlan(
+            instance=secrets.token_hex(8),
+            name=parts.identity.name,
+            finalizer=parts.identity.custom_finalizer,
+            kinds=[_watched(h.resource, families.get(h.resource)) for h in parts.catalog if h.written],
+            namespaces=list(parts.coverage.namespaces),
+            concurrency=parts.coverage.concurrency,
+            watch_timeout=parts.coverage.timing.server_timeout,
+            watch_silence=parts.coverage.timing.silence,
+            page_size=parts.coverage.timing.page_size,
+        )
+
+
+def _watched(kind: Resource, family: Family | None) -> WatchedKind:
+    watched = WatchedKind(api_version=kind.api_version, resource=kind.plural, synced=family is not None)
+    if family:
+        children = family.children.items()
+        watched.children = [ChildKind(api_version=k.api_version, resource=k.plural, strategy=s) for k, s in children]
+        watched.related = [Named(api_version=k.api_version, resource=k.plural) for k in family.related]
+    return watched

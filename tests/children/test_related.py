@@ -1,0 +1,100 @@
+"""Related objects are read, never owned, and a change to one reconciles the parents that refer to it."""
+
+import base64
+import logging
+
+import hookop
+from hookop.testing import wait_until
+from tests.support.families import config_map, values, wait_for_error
+
+
+def secret(cluster, name, text, **metadata):
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, **metadata}, "stringData": {"k": text}}
+    )
+
+
+def test_a_change_reaches_the_parents_that_refer_to_it_and_no_others(cluster, registry, run_operator, calls):
+    @hookop.on.sync("widgets", children=["configmaps"], related={"secrets": lambda spec: spec.get("secret")})
+    def copy(name, related):
+        calls.add(name)
+        texts = [base64.b64decode(each["data"]["k"]).decode() for each in related["secrets"].values()]
+        return [config_map(name, value=",".join(texts))]
+
+    secret(cluster, "one", "1")
+    for name, spec in {"a": {"secret": "one"}, "b": {"secret": "two"}, "c": {}}.items():
+        cluster.create("widgets", name, spec=spec)
+    operator = run_operator(registry)
+    assert values(cluster) == {"a": "1", "b": "", "c": ""}
+    controller = operator._operator.parts.controller
+    wait_until(lambda: not controller.working and not controller.queue, "the loop to rest")
+    calls.clear()
+
+    def expect(**wanted):
+        wait_until(lambda: wanted.items() <= values(cluster).items(), lambda: f"{wanted}, having {values(cluster)}")
+
+    secret(cluster, "two", "2")
+    expect(b="2")
+    secret(cluster, "one", "changed")
+    expect(a="changed")
+    cluster.patch("widgets", "a", spec={"secret": "two"})
+    expect(a="2")
+    cluster.delete("secrets", "two")
+    expect(a="", b="")
+    assert not calls.of("c")
+    assert "ownerReferences" not in cluster.get("secrets", "one")["metadata"]
+
+
+def test_a_selector_follows_objects_into_and_out_of_its_set(cluster, registry, run_operator):
+    def chosen(namespace):
+        unless = {"key": "skip", "operator": "DoesNotExist"}
+        return {"labelSelector": {"matchLabels": {"team": namespace}, "matchExpressions": [unless]}}
+
+    @hookop.on.sync("widgets", related={"namespaces": chosen})
+    def count(related, patch):
+        patch.status["namespaces"] = sorted(related["namespaces"])
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    here = cluster.namespace
+    for labels, wanted in (({"other": "x"}, []), ({"team": here}, [here]), ({"skip": "yes"}, [])):
+        cluster.patch("namespaces", here, metadata={"labels": labels})
+        wait_until(lambda w=wanted: cluster.get("widgets", "w").get("status") == {"namespaces": w}, f"{wanted}")
+
+
+def test_a_bad_reference_fails_its_handler_and_no_other(cluster, registry, run_operator, calls):
+    hookop.on.create("widgets", id="create")(lambda: calls.add("create"))
+    hookop.on.sync("widgets", id="read", related={"secrets": lambda spec: spec["pick"]})(list)
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    wait_for_error(cluster, "read: KeyError: 'pick'")
+    calls.wait_for("create")
+    mistakes = {
+        "name Extra inputs are not permitted": [{"name": "s"}],
+        "does not watch the namespace default": [{"names": ["s"], "namespace": "default"}],
+        "give names or labelSelector, not both": [{"names": ["s"], "labelSelector": {}}],
+        "give a name or a mapping, not int": 7,
+    }
+    for message, pick in mistakes.items():
+        cluster.patch("widgets", "w", spec={"pick": pick})
+        wait_for_error(cluster, message)
+
+
+def test_no_value_of_a_related_or_child_secret_gets_out(cluster, registry, run_operator, caplog):
+    caplog.set_level(logging.DEBUG, "hookop")
+
+    @hookop.on.sync("widgets", children=["secrets"], related={"secrets": lambda: "source"})
+    def leak(spec, related, logger):
+        text = base64.b64decode(related["secrets"]["source"]["data"]["k"]).decode()
+        logger.info("Using %s", text)
+        if spec["how"] == "raise":
+            raise ValueError(f"cannot use {text}")
+        return [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "copy"}, "data": {"k": [text]}}]
+
+    secret(cluster, "source", "hunter-two")
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={"how": "raise"})
+    wait_for_error(cluster, "cannot use [redacted]")
+    cluster.patch("widgets", "w", spec={"how": "invalid"})
+    assert "hunter-two" not in wait_for_error(cluster, "Secret copy cannot be applied").error
+    assert "Using [redacted]" in caplog.text and "hunter-two" not in caplog.text
