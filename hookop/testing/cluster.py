@@ -1,6 +1,9 @@
 """A small blocking client for tests."""
 
+import contextlib
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,10 +11,12 @@ from hookop.core.documents import Object
 from hookop.core.keys import DEFAULT_NAME, Identity
 from hookop.core.resources import Resource, Selector
 from hookop.core.standing import Standing, standing
+from hookop.handlers.bodies import Body
 from hookop.kube import applying
 from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
 from hookop.kube.credentials import DefaultLogin
 from hookop.kube.discovery import discover
+from hookop.kube.failures import ApiError
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.waiting import TIMEOUT, wait_until
 
@@ -34,13 +39,18 @@ class Cluster:
         self._background.close()
 
     def apply(self, *sources: Object | str | os.PathLike[str]) -> list[Object]:
-        """Apply manifests, or YAML files of them."""
+        """Apply manifests, or YAML files of them. It returns once the kinds of any CRDs among them are served."""
         manifests = [
             manifest
             for source in sources
             for manifest in ([source] if isinstance(source, dict) else applying.read_manifests(Path(source)))
         ]
-        return self._background.run(applying.apply(self._client, manifests, self.namespace))
+        applied = self._background.run(applying.apply(self._client, manifests, self.namespace))
+        for manifest in applied:
+            if manifest["kind"] == "CustomResourceDefinition":
+                name = manifest["metadata"]["name"]
+                wait_until(partial(self._serves, name), f"{name} to be served")
+        return applied
 
     def create(self, resource: str, name: str, *, namespace: str | None = None, **fields: Any) -> Object:
         """As in `cluster.create("databases", "db", spec={"size": 1})`."""
@@ -95,6 +105,31 @@ class Cluster:
 
         return wait_until(converged, what, timeout)
 
+    def wait_for(
+        self,
+        resource: str,
+        name: str,
+        condition: Callable[[Body], object] = bool,
+        *,
+        namespace: str | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Object:
+        """Return the object once it exists and meets the condition. One that raises KeyError is not yet met."""
+        last: Object | None = None
+
+        def met() -> Object | None:
+            nonlocal last
+            last = self.get(resource, name, namespace=namespace)
+            with contextlib.suppress(KeyError):
+                return last if last and condition(Body(last)) else None
+            return None
+
+        def what() -> str:
+            found = f"its status is {last.get('status')}" if last else "it does not exist"
+            return f"{resource}/{name} to meet the condition: {found}"
+
+        return wait_until(met, what, timeout)
+
     def wait_gone(self, resource: str, name: str, *, namespace: str | None = None, timeout: float = TIMEOUT) -> None:
         wait_until(lambda: self.get(resource, name, namespace=namespace) is None, f"{resource}/{name} to go", timeout)
 
@@ -119,6 +154,11 @@ class Cluster:
     ) -> Any:
         """Any other request."""
         return self._background.run(self._client.send(method, path, body, query, content_type=content_type)).body
+
+    def _serves(self, resource: str) -> bool:
+        with contextlib.suppress(LookupError, ApiError):
+            return bool(self.request("GET", self.url(resource), query={"limit": 1}))
+        return False
 
     def _resolve(self, word: str) -> Resource:
         selector = Selector.parse(word)

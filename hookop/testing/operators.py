@@ -3,13 +3,17 @@
 import asyncio
 import os
 import ssl
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from hookop.core.resources import Resource
+from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
 from hookop.handlers.arguments import Environment
+from hookop.handlers.bodies import Memo
+from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
 from hookop.runtime.features import Feature, Parts
@@ -37,10 +41,12 @@ class RunningOperator:
         *,
         webhook: bool = True,
         settings: OperatorSettings | None = None,
+        memo: Memo | None = None,
         wait: bool = True,
         _features: Sequence[Callable[[Parts], Feature]] = (),
         **options: Any,
     ) -> None:
+        check_options("RunningOperator", options, Options.__dataclass_fields__)
         defaults: dict[str, Any] = {
             "kubeconfig": str(cluster.kubeconfig),
             "namespaces": [cluster.namespace],
@@ -49,7 +55,7 @@ class RunningOperator:
             "local_webhook": webhook,
         }
         registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
-        environment = Environment(settings or OperatorSettings())
+        environment = Environment(settings or OperatorSettings(), Memo() if memo is None else memo)
         self._operator = Operator(registry, Options(**(defaults | options)), environment, _features)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
         self._stopped = False
@@ -108,8 +114,19 @@ class RunningOperator:
 def _registry_of(file: Path) -> OperatorRegistry:
     before, registry = registries.get_default_registry(), OperatorRegistry()
     registries.set_default_registry(registry)
+    imported = set(sys.modules)
     try:
         load([file], again=True)
     finally:
         registries.set_default_registry(before)
+    if not (declarations := registries.declared(registry)):
+        raise OperatorError(f"No handler is declared in {file}. Had the modules that hold them been imported already?")
+    # The modules that it brought in must declare their handlers again for the next test.
+    for name in {getattr(each.signature.fn, "__module__", "") for each in declarations} - imported:
+        module = sys.modules.get(name)
+        if module and getattr(module, "__file__", None) != str(file.resolve()):
+            del sys.modules[name]
+            package, _, attribute = name.rpartition(".")
+            if getattr(sys.modules.get(package), attribute, None) is module:
+                delattr(sys.modules[package], attribute)
     return registry
