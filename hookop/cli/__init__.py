@@ -32,7 +32,12 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="hookop")
+        if sys.argv[1:2] == ["run"] and "--kopf" in sys.argv:
+            from hookop.cli import kopf
+
+            kopf.app(sys.argv[2:], prog_name="hookop run")
+        else:
+            app(prog_name="hookop")
     except OperatorError as error:
         if error.__cause__:  # a handler's own exception
             traceback.print_exception(error.__cause__)

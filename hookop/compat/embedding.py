@@ -1,0 +1,122 @@
+"""kopf's ways of running an operator from a program."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from hookop.compat.notices import IN_ORDER, LEASE, no_effect
+from hookop.compat.servers import ANY_PORT
+from hookop.compat.settings import OperatorSettings
+from hookop.handlers.arguments import Environment
+from hookop.handlers.bodies import Memo
+from hookop.handlers.declarations import check_options
+from hookop.handlers.registry import OperatorRegistry, get_default_registry
+from hookop.runtime.embedding import Flag, run_between
+from hookop.runtime.options import Options
+
+if TYPE_CHECKING:
+    from hookop.runtime.operator import Operator
+
+_INSTEAD = {
+    "lifecycle": IN_ORDER,
+    "identity": LEASE,
+    "vault": "return a ConnectionInfo from an on.login handler",
+    **dict.fromkeys(("indexers", "memories", "insights"), "it is one of kopf's internals"),
+}
+
+
+def build(
+    registry: OperatorRegistry,
+    options: Options,
+    *,
+    settings: OperatorSettings | None = None,
+    memo: Any = None,
+    liveness_endpoint: str | None = None,
+    peering_name: str | None = None,
+    priority: int | None = None,
+) -> "Operator":
+    from hookop.compat.feature import Kopf
+    from hookop.compat.liveness import Endpoint
+    from hookop.runtime.operator import Operator
+
+    settings = settings or OperatorSettings()
+    if peering_name is not None:
+        settings.peering.name, settings.peering.mandatory = peering_name, True
+    if priority is not None:
+        settings.peering.priority = priority
+    feature = partial(Kopf, endpoint=Endpoint.parse(liveness_endpoint) if liveness_endpoint else None)
+    return Operator(registry, options, Environment(settings, Memo() if memo is None else memo), [feature])
+
+
+async def spawn_tasks(
+    *,
+    registry: OperatorRegistry | None = None,
+    standalone: bool | None = None,
+    clusterwide: bool = False,
+    namespaces: Collection[str] = (),
+    namespace: str | None = None,
+    stop_flag: Flag | None = None,
+    ready_flag: Flag | None = None,
+    **more: Any,
+) -> list[asyncio.Task[None]]:
+    """Start the operator. In the main thread, SIGTERM and Ctrl-C stop it."""
+    known = ("settings", "memo", "liveness_endpoint", "peering_name", "priority")
+    check_options("kopf.operator", more, [*known, *_INSTEAD])
+    for name, instead in _INSTEAD.items():
+        if more.pop(name, None) is not None:
+            no_effect(f"kopf.operator({name}=)", instead)
+    watched = [namespaces] if isinstance(namespaces, str) else [*namespaces, *filter(None, [namespace])]
+    if watched and clusterwide:
+        raise TypeError("Give namespaces or clusterwide=True, not both.")
+    options = Options(namespaces=watched, standalone=bool(standalone), listen=ANY_PORT)
+    built = build(registry or get_default_registry(), options, **more)
+
+    async def until_stopped() -> None:
+        running = asyncio.create_task(run_between(built, stop_flag, ready_flag))
+        with _cancelled_by_signals(running):
+            try:
+                await running
+            except asyncio.CancelledError:
+                if (own := asyncio.current_task()) and own.cancelling():
+                    raise
+
+    return [asyncio.create_task(until_stopped())]
+
+
+async def run_tasks(root_tasks: Collection[asyncio.Task[Any]], *, ignored: Collection[Any] = ()) -> None:
+    """Wait for one task to end, then end the others. No further tasks are touched, so none need be `ignored`."""
+    try:
+        await asyncio.wait(root_tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in root_tasks:
+            task.cancel()
+        await asyncio.wait(root_tasks)
+    for task in root_tasks:
+        if not task.cancelled():
+            task.result()
+
+
+async def operator(**options: Any) -> None:
+    await run_tasks(await spawn_tasks(**options))
+
+
+def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Any) -> None:
+    with contextlib.suppress(asyncio.CancelledError):
+        (loop.run_until_complete if loop else asyncio.run)(operator(**options))
+
+
+@contextlib.contextmanager
+def _cancelled_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    for number in numbers:
+        loop.add_signal_handler(number, task.cancel)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)

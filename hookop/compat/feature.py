@@ -1,0 +1,86 @@
+"""What an operator written for kopf needs beyond hookop's own features."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+from hookop.compat import liveness, translation
+from hookop.compat.logins import configure_clients
+from hookop.compat.notices import no_effect
+from hookop.compat.servers import served_as
+from hookop.compat.settings import OperatorSettings, without_effect
+from hookop.compat.takeover import Takeover
+from hookop.core.keys import DEFAULT_NAME
+from hookop.errors import OperatorError
+from hookop.handlers.declarations import Kind
+from hookop.handlers.registry import declared
+from hookop.kube import access
+from hookop.kube.credentials import DefaultLogin
+from hookop.logs import log
+from hookop.runtime.features import Feature, Parts
+from hookop.runtime.leadership import needed_to_lead
+from hookop.runtime.preflight import patiently
+from hookop.wire import Reconcile
+
+
+class Kopf(Feature):
+    def __init__(self, parts: Parts, endpoint: liveness.Endpoint | None = None) -> None:
+        super().__init__(parts)
+        if not isinstance(settings := parts.environment.settings, OperatorSettings):
+            raise OperatorError("A kopf operator's settings must be a kopf.OperatorSettings.")
+        self._settings, self._endpoint = settings, endpoint
+
+    async def configured(self) -> None:
+        parts, settings = self.parts, self._settings
+        for setting, instead in without_effect(settings):
+            no_effect(setting, instead)
+        if translation.narrows_essence(settings.persistence):
+            no_effect(
+                "After the takeover, what settings.persistence.diffbase_storage leaves out",
+                "each change to the essence is an update; narrow the handlers with field= or when=",
+            )
+        translation.translate(settings)
+        parts.environment.executor = settings.execution.executor or parts.environment.executor
+        if settings.peering.standalone:
+            parts.options = replace(parts.options, standalone=True)
+        if parts.options.name == DEFAULT_NAME != (name := translation.name_for(settings.persistence)):
+            log.info("Running as --name %s, after the prefix of kopf's annotations", name)
+            parts.options = replace(parts.options, name=name)
+        if not declared(parts.registry, Kind.LOGIN):
+            await configure_clients(DefaultLogin(parts.options.kubeconfig, parts.options.context))
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        parts = self.parts
+        await self._stand_alone_without_lease()
+        async with contextlib.AsyncExitStack() as stack:
+            if (server := self._settings.admission.server) is not None:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookop-")))
+                parts.options = served_as(server, parts.options, folder)
+            if self._endpoint:
+                await stack.enter_async_context(liveness.answering(self._endpoint, parts.state))
+            yield
+
+    def wrap(self, reconcile: Reconcile) -> Reconcile:
+        return Takeover(self.parts, self._settings.persistence, reconcile)
+
+    @contextlib.asynccontextmanager
+    async def reconciling(self) -> AsyncIterator[None]:
+        for watch in self.parts.controller.watches:
+            watch.query = {**watch.query, **translation.watch_query(self._settings.watching, watch.resource)}
+        yield
+
+    async def _stand_alone_without_lease(self) -> None:
+        """As kopf does where peering is not set up, unless the operator has asked for peering."""
+        parts, peering = self.parts, self._settings.peering
+        if peering.mandatory or peering.name != "default" or not (needed := list(needed_to_lead(parts))):
+            return
+        if await patiently("check permissions", lambda: access.lacking(parts.client, needed)):
+            log.warning(
+                "Running standalone, so keep to one replica. To elect a leader, allow the operator to create, get "
+                "and update leases.coordination.k8s.io in the namespace %s",
+                parts.client.credentials.namespace,
+            )
+            parts.options = replace(parts.options, standalone=True)

@@ -1,0 +1,150 @@
+"""Taking objects over from kopf, and keeping them in a state that kopf can take back."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from hookop.compat.annotations import Prefixed, marker
+from hookop.compat.conversion import Legacy, converted
+from hookop.compat.paths import without
+from hookop.compat.progress import flattened
+from hookop.compat.settings import Persistence
+from hookop.core import storage
+from hookop.core.bases import secret_paths
+from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged
+from hookop.core.essence import parse_field
+from hookop.core.keys import MAX_ANNOTATION_BYTES, annotation_bytes
+from hookop.core.progress import Progress
+from hookop.core.snapshot import Snapshot
+from hookop.core.standing import HandlerState, standing_of
+from hookop.handlers.arguments import Subject
+from hookop.handlers.bodies import Body, Patch
+from hookop.handlers.catalog import Handlers
+from hookop.handlers.matching import Matcher
+from hookop.logs import ObjectLogger
+from hookop.runtime.features import Parts
+from hookop.wire import Change, LoopOrders, Reconcile, ReconcileReply, ReconcileRequest
+
+_CHANGE_ID = "kopf-state"
+_UNFINISHED = (HandlerState.PENDING, HandlerState.RETRYING)
+# kopf's copy of the essence never takes the room that progress may come to need.
+_ROOM = MAX_ANNOTATION_BYTES - storage.MAX_BYTES - 1024
+
+
+class Takeover:
+    """Wraps the reconciler. All that it writes goes with a write of progress, and depends on the same tests."""
+
+    def __init__(self, parts: Parts, persistence: Persistence, reconcile: Reconcile) -> None:
+        self._parts, self._reconcile = parts, reconcile
+        self._diffbase, self._progress = persistence.diffbase_storage, persistence.progress_storage
+        self._redact = [parse_field(path) for path in persistence.redact]
+        self._markers = {
+            key: value
+            for each in flattened(self._diffbase, self._progress)
+            if isinstance(each, Prefixed)
+            for key, value in marker(each.prefix).items()
+        }
+        self._complaints: dict[str, str] = {}
+
+    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
+        body, report = request.object, request.hookop
+        handlers = self._parts.catalog.for_object(body)
+        if report and report.gone:
+            self._complaints.pop(body["metadata"]["uid"], None)
+        if report is None or report.gone or handlers is None or not handlers.changing:
+            return await self._reconcile(request)
+        key, reply = self._parts.identity.keys(body).progress, None
+        # What appeared after the first list is new, whichever annotations it was copied with.
+        if report.listed and key not in annotations_of(body):
+            reply = self._take_over(body, handlers)
+        reply = reply or await self._reconcile(request)
+        if text := reply.annotations.get(key):
+            reply.annotations |= _missing(body, marker(self._parts.identity.prefix))
+            if _CHANGE_ID not in report.rejected:
+                with self._users_storage(body, "Cannot update kopf's state, so kopf would repeat this cycle"):
+                    self._keep_way_back(body, storage.load(text).progress, handlers, reply)
+        return reply
+
+    def _take_over(self, body: Object, handlers: Handlers) -> ReconcileReply | None:
+        markers = _missing(body, self._markers)
+        # With the markers, as they change what the essence is.
+        snapshot = self._snapshot(merged(body, {"metadata": {"annotations": markers}}))
+        if not self._concerns(snapshot, handlers):
+            return None
+        way_out = "Repair it, or remove it to have the object created again"
+        with self._users_storage(body, f"kopf's state is unreadable, so no handler runs. {way_out}"):
+            shown = Body(snapshot.body)
+            legacy = Legacy(
+                self._diffbase.fetch(body=shown),
+                self._essence(shown, handlers),
+                lambda key: self._progress.fetch(key=key, body=shown),
+            )
+            if (progress := converted(snapshot, legacy, handlers.changing)) is None:
+                return None
+            room = MAX_ANNOTATION_BYTES - annotation_bytes(snapshot.annotations) - 1024
+            annotations: dict[str, str | None] = {**markers, snapshot.keys.progress: storage.dump(progress, 1, room)}
+            ObjectLogger(body).info("Taking over from kopf")
+            return ReconcileReply(annotations=annotations, hookop=LoopOrders(preparing=True))
+        # Delete handlers need no base, and an object must be able to go.
+        return None if snapshot.terminating else ReconcileReply(hookop=LoopOrders())
+
+    def _concerns(self, snapshot: Snapshot, handlers: Handlers) -> bool:
+        if snapshot.terminating:
+            return snapshot.has_finalizer
+        try:
+            encode_within_limit(snapshot.body)
+        except TooDeepError:
+            return False  # the reconciler says so
+        memo = partial(self._parts.reconciler.memo, snapshot.uid)
+        subject = Subject(snapshot.body, handlers.resource, memo, snapshot.redact)
+        return any(map(Matcher(self._parts.environment, subject, snapshot, time.time()).follow, handlers.changing))
+
+    def _keep_way_back(self, body: Object, progress: Progress, handlers: Handlers, reply: ReconcileReply) -> None:
+        """When every handler has finished, end the cycle as kopf would have."""
+        snapshot = self._snapshot(merged(body, {"metadata": {"annotations": reply.annotations}}))
+        if snapshot.terminating or not progress.created or progress.ignored:
+            return
+        if any(handler.state in _UNFINISHED for handler in standing_of(snapshot, progress).handlers):
+            return
+        shown, patch = Body(snapshot.body), Patch()
+        essence = self._essence(shown, handlers)
+        for path in list(secret_paths(essence, (), snapshot.redact)):
+            essence = without(essence, path)
+        if essence != self._diffbase.fetch(body=shown):
+            self._diffbase.store(body=shown, patch=patch, essence=essence)
+            grown = snapshot.annotations | patch.metadata.annotations
+            if annotation_bytes({key: value or "" for key, value in grown.items()}) > _ROOM:
+                # To kopf this reads as created, and updated since.
+                self._diffbase.store(body=shown, patch=patch, essence={})
+        for handler in handlers.changing:
+            if record := self._progress.fetch(key=handler.id, body=shown):
+                for key in (handler.id, *(record.get("subrefs") or ())):
+                    self._progress.purge(key=key, body=shown, patch=patch)
+        self._progress.touch(body=shown, patch=patch, value=None)
+        reply.annotations |= patch.metadata.annotations
+        if patch.status and reply.hookop:
+            reply.hookop.changes = [*reply.hookop.changes, Change(id=_CHANGE_ID, status=patch.status)]
+
+    def _essence(self, body: Body, handlers: Handlers) -> Object:
+        # kopf tracks the fields of all its handlers, also those of timers and event handlers.
+        fields = list(dict.fromkeys(each.path for each in handlers.declarations if each.path))
+        return self._progress.clear(essence=self._diffbase.build(body=body, extra_fields=fields))
+
+    def _snapshot(self, body: Object) -> Snapshot:
+        return Snapshot(body, self._parts.identity, self._redact)
+
+    @contextlib.contextmanager
+    def _users_storage(self, body: Object, consequence: str) -> Iterator[None]:
+        """Anyone can write kopf's annotations, and a storage may be the operator's own code."""
+        try:
+            yield
+        except Exception as error:
+            uid, complaint = body["metadata"]["uid"], f"{consequence}: {type(error).__name__}: {error}"
+            if self._complaints.get(uid) != complaint:
+                self._complaints[uid] = complaint
+                ObjectLogger(body).error("%s", complaint)
+
+
+def _missing(body: Object, annotations: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key not in annotations_of(body)}

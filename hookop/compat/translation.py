@@ -1,0 +1,74 @@
+"""Giving effect to those of kopf's settings that hookop knows by another name."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hookop.compat.annotations import PREFIX, Prefixed
+from hookop.compat.diffbase import DiffBaseStorage, MultiDiffBaseStorage, StatusDiffBaseStorage
+from hookop.compat.progress import flattened
+from hookop.compat.settings import OperatorSettings, Persistence, Watching
+from hookop.core.keys import DEFAULT_NAME
+from hookop.core.resources import Resource, Selector
+from hookop.errors import OperatorError
+from hookop.handlers.settings import NetworkingSettings, WatchingSettings
+
+_MAX_NAME = 40
+
+
+def translate(settings: OperatorSettings) -> None:
+    """kopf's None means no limit. Here a silent connection is always given up, so it means the default."""
+    watching, networking = settings.watching, settings.networking
+    settings.execution.concurrency = settings.queueing.worker_limit or settings.execution.concurrency
+    connect = networking.connect_timeout or NetworkingSettings().connect_timeout
+    networking.connect_timeout = watching.connect_timeout or connect
+    networking.request_timeout = networking.request_timeout or NetworkingSettings().request_timeout
+    watching.page_size = watching.chunk_size or watching.page_size
+    watching.server_timeout = watching.server_timeout or WatchingSettings().server_timeout
+    if limits := [limit for limit in (watching.client_timeout, watching.inactivity_timeout) if limit]:
+        # The server must end a quiet watch first, or each would count as a dead connection.
+        watching.client_timeout = min(limits)
+        watching.server_timeout = min(watching.server_timeout, max(min(limits) - 5, min(limits) / 2))
+
+
+def watch_query(watching: Watching, resource: Resource) -> dict[str, str]:
+    """The selectors by which the API server is to filter one kind."""
+    query = {
+        "labelSelector": ",".join(_applying(watching.label_selectors, resource)),
+        "fieldSelector": ",".join(_applying(watching.field_selectors, resource)),
+        "shardSelector": next(_applying(watching.shard_selectors, resource), ""),
+    }
+    return {key: value for key, value in query.items() if value}
+
+
+def name_for(persistence: Persistence) -> str:
+    """Operators that kopf kept apart by their prefixes must not share one progress under the default name."""
+    storages = flattened(persistence.diffbase_storage, persistence.progress_storage)
+    prefix = next((each.prefix for each in storages if isinstance(each, Prefixed) and each.prefix != PREFIX), None)
+    if prefix is None:
+        return DEFAULT_NAME
+    name = re.sub(r"[^a-z0-9]+", "-", prefix.lower()).strip("-")
+    if len(name) > _MAX_NAME:
+        name = f"{name[: _MAX_NAME - 9]}-{hashlib.sha256(prefix.encode()).hexdigest()[:8]}"
+    return name
+
+
+def narrows_essence(persistence: Persistence) -> bool:
+    """Whether the diff-base storage may leave out something that hookop counts as a change."""
+    own = (DiffBaseStorage.build, StatusDiffBaseStorage.build, MultiDiffBaseStorage.build)
+    return any(
+        each.ignored_fields or type(each).build not in own
+        for each in flattened(persistence.diffbase_storage)
+        if isinstance(each, DiffBaseStorage)
+    )
+
+
+def _applying(selectors: Mapping[Any, str], resource: Resource) -> Iterator[str]:
+    for key, text in selectors.items():
+        try:
+            selector = Selector.parse(*(key if isinstance(key, tuple) else (key,)))
+        except TypeError as error:
+            raise OperatorError(f"A selector in settings.watching: {error}.") from None
+        if text and selector.among([resource]):
+            yield text
