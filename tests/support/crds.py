@@ -3,7 +3,16 @@
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 
 
-def crd(kind, *, status=True, scale=False, namespaced=True, spec_schema=ANYTHING, status_schema=ANYTHING):
+def crd(
+    kind,
+    *,
+    group="test.example",
+    status=True,
+    scale=False,
+    namespaced=True,
+    spec_schema=ANYTHING,
+    status_schema=ANYTHING,
+):
     plural = f"{kind.lower()}s"
     subresources = {"status": {}} if status else {}
     if scale:
@@ -13,9 +22,9 @@ def crd(kind, *, status=True, scale=False, namespaced=True, spec_schema=ANYTHING
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.test.example"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
-            "group": "test.example",
+            "group": group,
             "scope": "Namespaced" if namespaced else "Cluster",
             "names": {"plural": plural, "kind": kind, "shortNames": [f"{kind.lower()[:3]}x"]},
             "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
