@@ -1,8 +1,9 @@
 PYTHON ?= python3
+SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format lock
+.PHONY: demo test lint format api chaos bench lock
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py
@@ -19,6 +20,16 @@ lint: $(VENV)/.installed
 format: $(VENV)/.installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+api: $(VENV)/.installed
+	$(BIN)/python api/generate.py
+
+chaos: $(VENV)/.installed
+	$(BIN)/python -m tests.chaos.storm --objects 500 --edits 10000 --seed $(SEED)
+	REFUSAL_SECONDS=65 $(BIN)/pytest -n 2 tests/faults -k every_write_is_refused
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hookop needs Python 3.11 or later: set PYTHON=")'

@@ -7,7 +7,8 @@ import pytest
 import hookop
 from hookop.testing import Cluster, ControlPlane, wait_until
 from tests.support import crds
-from tests.support.audit import POLICY, Audit
+from tests.support.audit import Audit
+from tests.support.audit import flags as audit_flags
 from tests.support.calls import Calls, Gate
 from tests.support.processes import Hookop
 
@@ -21,10 +22,7 @@ def audit_log(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def control_plane(audit_log):
-    policy = audit_log.with_name("policy.yaml")
-    policy.write_text(POLICY)
-    flags = [f"--audit-policy-file={policy}", f"--audit-log-path={audit_log}", "--audit-log-maxsize=10000"]
-    with ControlPlane(api_server_flags=flags) as plane, Cluster(plane.kubeconfig) as admin:
+    with ControlPlane(api_server_flags=audit_flags(audit_log)) as plane, Cluster(plane.kubeconfig) as admin:
         admin.apply(*crds.STANDING)
         for crd in crds.STANDING:
             wait_until(lambda name=crd["metadata"]["name"]: _is_served(admin, name), "a CRD to be served")

@@ -2,7 +2,7 @@
 
 import json
 
-POLICY = """
+_POLICY = """
 apiVersion: audit.k8s.io/v1
 kind: Policy
 # What is left is logged before it is carried out, so no write can be seen and not yet counted.
@@ -11,6 +11,13 @@ rules:
   - {level: None, users: ["system:apiserver"]}
   - {level: Metadata, verbs: [create, update, patch, delete]}
 """
+
+
+def flags(log):
+    """For the API server."""
+    policy = log.with_name("policy.yaml")
+    policy.write_text(_POLICY)
+    return [f"--audit-policy-file={policy}", f"--audit-log-path={log}", "--audit-log-maxsize=10000"]
 
 
 class Audit:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from urllib.parse import urlsplit
 
 from hookop.testing.background import BackgroundLoop
@@ -10,8 +11,9 @@ from hookop.testing.background import BackgroundLoop
 class Proxy:
     """A context manager. Give an operator `control_plane.write_kubeconfig(..., server=proxy.url)`."""
 
-    def __init__(self, target_url):
-        self._port = urlsplit(target_url).port
+    def __init__(self, *target_urls):
+        """With several targets, each connection goes to a random one of those that listen, as through a Service."""
+        self._ports = [urlsplit(url).port for url in target_urls]
         self._connections, self._stalled, self._refusing = set(), set(), False
 
     def __enter__(self):
@@ -44,7 +46,7 @@ class Proxy:
 
     async def _serve(self, client_reader, client):
         with contextlib.closing(client), contextlib.suppress(OSError):
-            server_reader, server = await asyncio.open_connection("127.0.0.1", self._port)
+            server_reader, server = await self._connect()
             with contextlib.closing(server):
                 if self._refusing:
                     return
@@ -55,6 +57,12 @@ class Proxy:
                     )
                 finally:
                     self._connections.discard(pair)
+
+    async def _connect(self):
+        for port in random.sample(self._ports, len(self._ports)):
+            with contextlib.suppress(OSError):
+                return await asyncio.open_connection("127.0.0.1", port)
+        raise ConnectionRefusedError
 
     async def _pump(self, reader, writer, pair):
         with contextlib.suppress(OSError, RuntimeError):
