@@ -23,7 +23,7 @@ class Halves:
         self.ca_file.write_bytes(bundle.trusted)
         self.token_file.write_text(f"{self.token}\n")
 
-    def serve(self, handlers, **options):
+    def serve(self, handlers, *, leads=True, **options):
         """In the test's process, so that handlers can be closures. It returns once the server takes calls."""
         options = {"listen": self.address, "tls_dir": self.tls_dir, "reconcile_token_file": self.token_file} | options
         running = RunningOperator(self._cluster, handlers, wait=False, **options)
@@ -31,7 +31,11 @@ class Halves:
         running._operator = Server(parts.registry, parts.options, parts.environment)
         self._stack.enter_context(running)
         parts = running._operator.parts
-        wait_until(lambda: running._running.done() or (hasattr(parts, "state") and parts.state.reconcile), "the server")
+
+        def is_up():
+            return running._operator.serving and (parts.state.reconcile or not leads)
+
+        wait_until(lambda: is_up() or running._running.done(), "the server")
         if running._running.done():
             running.stop()
         return running
