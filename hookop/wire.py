@@ -84,6 +84,9 @@ class ReconcileReply(Message):
     finalized: bool = False
     hookop: LoopOrders | None = None
 
+    def resync_within(self, seconds: float) -> None:
+        self.resync_after_seconds = min(self.resync_after_seconds or seconds, seconds)
+
 
 class NoReplyError(Exception):
     """A reconciler in another process did not answer with a reply. It may have acted all the same."""

@@ -40,6 +40,11 @@ class _Parent:
     streak_for: str = ""
     held_until: float = 0
 
+    def count(self, *, wrote: bool) -> None:
+        self.streak = self.streak + 1 if wrote else 0
+        if self.streak > _CALM_ROUNDS:
+            self.held_until = time.monotonic() + backoff(self.streak - _CALM_ROUNDS, _FIRST_BACKOFF, _MAX_BACKOFF)
+
 
 class Dependents:
     def __init__(
@@ -79,48 +84,40 @@ class Dependents:
             if self._parents.get(key) is parent:  # it may have been deleted meanwhile
                 self._related.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
             parent.customized_for = state
-        request.attachments = grouped(body, self._children.of(body["metadata"]["uid"]))
+        request.attachments = grouped(body, filter(family.child_kind, self._children.of(body["metadata"]["uid"])))
         request.related = grouped(body, self._related.of(key))
 
     async def carry_out(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
         body, orders, parent = request.object, reply.hookop, self._parents.get(key)
         annotation = self._identity.keys(body).sync
-        synced = Synced.parse(reply.annotations.get(annotation))
-        if not (parent and orders and orders.synced and synced):
+        stored = annotations_of(body).get(annotation)
+        if not (parent and orders and orders.synced):
             return
-        observed = ungrouped(request.attachments)
-        children = ChildWriter(
-            self._client, self._identity, self.families[key.resource], self._children, body, observed
-        )
-        manifests, prune, stored = (
-            reply.attachments or [],
-            set(orders.prune or ()),
-            annotations_of(body).get(annotation),
-        )
+        if (synced := Synced.parse(reply.annotations.get(annotation, stored))) is None:
+            return
+        family, observed = self.families[key.resource], ungrouped(request.attachments)
+        children = ChildWriter(self._client, self._identity, family, self._children, body, observed)
+        manifests, prune = reply.attachments or [], set(orders.prune or ())
         if parent.streak_for != synced.digest or not (orders.patch or children.has_work(manifests, prune)):
             parent.streak, parent.streak_for, parent.held_until = 0, synced.digest, 0
         if time.monotonic() >= parent.held_until:
             await children.write(manifests, prune)
             await self._patch(orders.patch, writer, children.unapplied)
             # An error that reads differently each time would be a loop too.
-            new_errors = (
-                children.unapplied and abridged(children.unapplied) != (Synced.parse(stored) or synced).unapplied
-            )
-            _count(parent, bool(children.wrote or writer.body is not body or new_errors))
+            new_errors = not set(abridged(children.unapplied)) <= set(synced.unapplied)
+            parent.count(wrote=children.wrote or writer.body is not body or new_errors)
 
         unapplied = abridged([*children.unapplied, *([_RESTLESS] if parent.streak > _CALM_ROUNDS else [])])
         parent.failures = parent.failures + 1 if unapplied else 0
         if unapplied:
-            delay = max(backoff(parent.failures, _FIRST_BACKOFF, _MAX_BACKOFF), parent.held_until - time.monotonic())
-            reply.resync_after_seconds = min(reply.resync_after_seconds or delay, delay)
-        text = reply.annotations[annotation] = str(
-            replace(synced, unapplied=unapplied, awaited=abridged(children.awaited))
-        )
-        if text == stored:
+            delay = backoff(parent.failures, _FIRST_BACKOFF, _MAX_BACKOFF)
+            reply.resync_within(max(delay, parent.held_until - time.monotonic()))
+            if unapplied != synced.unapplied:
+                ObjectLogger(body).warning("%s", "; ".join(unapplied))
+        reply.annotations[annotation] = str(replace(synced, unapplied=unapplied, awaited=abridged(children.awaited)))
+        if reply.annotations[annotation] == stored:
             del reply.annotations[annotation]
-        elif unapplied:
-            ObjectLogger(body).warning("%s", "; ".join(unapplied))
 
     def forget(self, key: Key) -> None:
         if self._parents.pop(key, None):
@@ -133,20 +130,12 @@ class Dependents:
             unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, writer.body)}")
 
     def _wake_owner(self, owner: Object, namespace: str | None) -> None:
+        group = owner["apiVersion"].rpartition("/")[0]
         for kind in self.families:
-            if (kind.api_version.rpartition("/")[0], kind.kind) == (
-                owner["apiVersion"].rpartition("/")[0],
-                owner["kind"],
-            ):
+            if (kind.group, kind.kind) == (group, owner["kind"]):
                 key = Key(kind, namespace if kind.namespaced else None, owner["name"])
                 if key in self._parents:  # any other has its first turn still to come
                     self._wake(key)
-
-
-def _count(parent: _Parent, wrote: bool) -> None:
-    parent.streak = parent.streak + 1 if wrote else 0
-    if parent.streak > _CALM_ROUNDS:
-        parent.held_until = time.monotonic() + backoff(parent.streak - _CALM_ROUNDS, _FIRST_BACKOFF, _MAX_BACKOFF)
 
 
 def _state_of(body: Object) -> str | None:

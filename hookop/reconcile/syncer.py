@@ -102,12 +102,12 @@ class Syncer:
         await asyncio.wait([question.task], timeout=_PATIENCE)
         if not question.task.done():
             asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._drop, uid, question)
-            _resync_within(reply, _SOON)
+            reply.resync_within(_SOON)
             return None
         self._drop(uid, question)
         current = question.about.is_about(asking.snapshot) and not question.task.cancelled()
         if not current or question.inputs != inputs:
-            _resync_within(reply, _SOON)
+            reply.resync_within(_SOON)
         return question.task.result() if current else None
 
     def _drop(self, uid: str, question: _Question) -> None:
@@ -140,9 +140,12 @@ class Syncer:
             synced = replace(synced, digest="")  # the other handlers have yet to be heard
         if not request.hookop:
             synced = replace(synced, awaited=abridged(_awaited(asking, answer, self._families[handlers.resource])))
-        reply.annotations[key] = str(synced)
+        elif stored := Synced.on(snapshot):  # hookop's own loop says how the children fared
+            synced = replace(synced, unapplied=stored.unapplied, awaited=stored.awaited)
+        if str(synced) != snapshot.annotations.get(key):
+            reply.annotations[key] = str(synced)
         for due in (outcome.due for outcome in answer.outcomes.values() if outcome.due):
-            _resync_within(reply, max(due - self._services.clock(), _SOON))
+            reply.resync_within(max(due - self._services.clock(), _SOON))
 
     def _order(self, asking: Asking, answer: Answer, request: ReconcileRequest, reply: ReconcileReply) -> None:
         manifests = [manifest for each in answer.manifests.values() for manifest in each]
@@ -188,7 +191,9 @@ def _sorted_out(asking: Asking, answer: Answer) -> tuple[list[Object], list[Obje
             # One from a handler that has been renamed or removed may be any other's now.
             heirs = [h for h in asking.handlers if h.id in answer.outcomes and h.kind_of(child)]
             judges = [maker] if (maker := asking.maker_of(child)) else heirs
-            (unwanted if judges and all(h.id in answer.manifests for h in judges) else kept).append(child)
+            # With no origin it only has a copy of the label, as when a handler passes its object's labels on.
+            ours = origin_of(child, asking.snapshot.identity) and judges
+            (unwanted if ours and all(h.id in answer.manifests for h in judges) else kept).append(child)
     return unwanted, kept
 
 
@@ -204,7 +209,3 @@ def _awaited(asking: Asking, answer: Answer, family: Family) -> list[str]:
         if child is None or (updated and origin_of(child, identity) != origin_of(manifest, identity)):
             notes.append(f"Metacontroller has not applied {title_under(parent, manifest)}")
     return notes
-
-
-def _resync_within(reply: ReconcileReply, seconds: float) -> None:
-    reply.resync_after_seconds = min(reply.resync_after_seconds or seconds, seconds)

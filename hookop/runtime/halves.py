@@ -100,7 +100,7 @@ class _Served(Feature):
         if not (reply.hookop and (reply.hookop.running or reply.hookop.preparing)):
             self.parts.controller.had_first_pass(key)
         if self._draining and not request.hookop:  # nothing else would bring the object to the next process
-            reply.resync_after_seconds = min(reply.resync_after_seconds or _AFTER_RESTART, _AFTER_RESTART)
+            reply.resync_within(_AFTER_RESTART)
         return reply
 
     def _exists(self, key: Key, uid: str) -> bool:

@@ -10,6 +10,7 @@ import hookop
 from hookop.core.keys import Identity
 from hookop.core.standing import standing
 from hookop.testing import wait_until
+from tests.support.accounts import rule, token_for
 from tests.support.families import config_map, from_spec, uid_of, values, wait_for_error
 
 
@@ -389,3 +390,40 @@ def test_a_declaration_that_cannot_work_stops_the_start(cluster, registry, run_o
     declare(**options)
     with pytest.raises(hookop.errors.DeclarationError, match=message):
         run_operator(registry)
+
+
+def test_an_owned_object_that_no_sync_handler_made_is_not_pruned(cluster, registry, run_operator):
+    declare()
+    run_operator(registry)
+    converge(cluster, maps={"a": "1"})
+    copied = {key: cluster.get("configmaps", "a")["metadata"][key] for key in ("labels", "ownerReferences")}
+    cluster.create("configmaps", "adopted", metadata=copied, data={"value": "1"})
+    cluster.patch("configmaps", "a", data={"value": "drifted"})
+    wait_until(lambda: values(cluster)["a"] == "1", "the watch to have brought both")
+    converge(cluster, maps=None)
+    assert values(cluster) == {"adopted": "1"}
+
+
+def test_the_condition_follows_the_children(cluster, registry, run_operator):
+    def condition():
+        return next(iter(cluster.get("widgets", "w").get("status", {}).get("conditions", ())), {})
+
+    declare()
+    settings = hookop.OperatorSettings()
+    settings.persistence.condition = True
+    run_operator(registry, settings=settings)
+    converge(cluster, maps={"a": "1"})
+    wait_until(lambda: condition().get("status") == "True", "the condition to be true")
+    cluster.patch("widgets", "w", spec={"maps": {"Not_A_Name": "1"}})
+    wait_until(lambda: "Not_A_Name" in condition()["message"], "the condition to name the child")
+    assert condition()["status"] == "False"
+
+
+def test_missing_permissions_on_children_are_named_at_the_start(
+    cluster, registry, run_operator, control_plane, tmp_path
+):
+    declare(related={"secrets": lambda: None})
+    rules = [rule("widgets", "get list watch patch"), rule("configmaps", "get list watch patch", group="")]
+    kubeconfig = control_plane.write_kubeconfig(tmp_path / "config", {"token": token_for(cluster, "op", rules)})
+    with pytest.raises(hookop.errors.OperatorError, match=r"create, delete configmaps in .*; list, watch secrets in"):
+        run_operator(registry, webhook=False, kubeconfig=str(kubeconfig))
