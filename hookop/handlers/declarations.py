@@ -153,7 +153,7 @@ def _filter(kind: Kind, path: Path, options: Mapping[str, Any]) -> Filter:
 def _check_numbers(options: Mapping[str, Any]) -> None:
     for name in _NUMBERS:
         number = options.get(name)
-        if number is None or (name == "initial_delay" and callable(number)):
+        if number is None or (name == "initial_delay" and callable(number) and not is_async(number)):
             continue
         if not (isinstance(number, int | float) and number >= 0):
             raise ValueError(f"{name}= must be a number, zero or more, not {number!r}")

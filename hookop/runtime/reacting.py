@@ -110,6 +110,7 @@ class Reacting(Feature):
         host = self._host(environment, Observer(), cache)
         reactor = Reactor(host, parts.catalog, parts.identity, indices, only_indices=True)
         controller = Controller(parts.client, parts.identity, nothing, replace(parts.coverage, concurrency=1), cache)
+        controller.passive = True
         async with self._joined(controller, reactor, environment):
             await controller.run()
 

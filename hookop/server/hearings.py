@@ -1,5 +1,6 @@
 """Putting one AdmissionReview before its handlers."""
 
+import copy
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -124,7 +125,7 @@ class Hearing:
     def _memo(self) -> Memo:
         environment = self._state.environment
         kept = environment.memos.get(self._body()["metadata"].get("uid") or "")
-        return Memo(environment.memo) if kept is None else kept
+        return copy.copy(environment.memo) if kept is None else kept
 
     def _redact(self, body: Object) -> Sequence[tuple[str, ...]]:
         paths = [parse_field(path) for path in self._state.environment.settings.persistence.redact]

@@ -219,3 +219,15 @@ def test_watching_needs_no_patch_permission_and_admitting_needs_none(
     cluster.create("widgets", "w")
     run_operator(registry, kubeconfig=str(kubeconfig), webhook=False)
     calls.wait_for("event")
+
+
+def test_a_validator_can_refuse_an_exec(cluster, run_operator, registry):
+    @hookop.on.validate("pods", subresource="exec", operations=["CONNECT"])
+    def no_shell(name, body):
+        raise hookop.AdmissionError(f"no {body['command'][0]} in {name}", code=403)
+
+    cluster.create("serviceaccounts", "default")
+    cluster.create("pods", "web", spec={"containers": [{"name": "web", "image": "none"}]})
+    run_operator(registry)
+    url = cluster.url("pods", "web", subresource="exec")
+    assert "no sh in web" in refusal(cluster.request, "POST", url, query={"command": "sh", "stdout": "true"}).message

@@ -177,9 +177,12 @@ def test_an_object_deleted_while_the_watch_is_cut_gets_its_event_and_leaves_the_
 ):
     cluster.apply(crds.crd("Sprocket"))
     hookop.on.index("sprockets", id="names")(lambda name: name)
-    hookop.on.event("sprockets")(lambda type, name, names: calls.add(type, name=name, seen=contents(names)))  # noqa: A006
-    for name in ("doomed", "kept"):
-        cluster.create("sprockets", name)
+
+    @hookop.on.event("sprockets")
+    def heard(event, name, meta, names):
+        calls.add(event["type"], name=name, version=meta["resourceVersion"], seen=contents(names))
+
+    doomed, _ = (cluster.create("sprockets", name) for name in ("doomed", "kept"))
     with Proxy(control_plane.url) as proxy:
         kubeconfig = tmp_path / "kubeconfig"
         kubeconfig.write_text(control_plane.kubeconfig.read_text().replace(control_plane.url, proxy.url))
@@ -204,5 +207,7 @@ def test_an_object_deleted_while_the_watch_is_cut_gets_its_event_and_leaves_the_
         proxy.restore()
         deleted = calls.wait_for("DELETED")
         assert (deleted.name, deleted.seen) == ("doomed", {None: ["kept", "new"]})
+        # The API server's own DELETED would carry a newer version, so this one came from the relist.
+        assert deleted.version == doomed["metadata"]["resourceVersion"]
         assert calls.wait_for("ADDED").name == "new"
         operator.stop()

@@ -1,6 +1,9 @@
+import asyncio
+import base64
 import itertools
 import logging
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import pydantic
@@ -10,6 +13,7 @@ from kubernetes_asyncio import client
 import hookop
 from hookop.handlers import registry as registries
 from hookop.handlers.indices import put
+from hookop.kube.logins import credentials_of
 from hookop.testing import wait_until
 
 OWNER = {
@@ -162,6 +166,23 @@ def test_an_index_is_always_the_inverse_of_what_objects_gave(seed):
         assert all(store for _, store in under_way)
         expected = {key: values for key in range(5) if (values := sorted(e[key] for e in given.values() if key in e))}
         assert {key: sorted(index[key]) for key in index} == expected
+
+
+def test_a_connections_pem_may_be_plain_in_base64_or_in_a_file(tmp_path):
+    pem = b"-----BEGIN SOMETHING-----\nabc\n-----END SOMETHING-----\n"
+    (tmp_path / "ca").write_bytes(pem)
+    info = hookop.ConnectionInfo(
+        server="https://localhost/",
+        ca_path=tmp_path / "ca",
+        certificate_data=pem.decode(),
+        private_key_data=base64.b64encode(pem),
+        username="me",
+        password="pw",
+    )
+    credentials = asyncio.run(credentials_of(info))
+    files = [getattr(credentials.configuration, name) for name in ("ssl_ca_cert", "cert_file", "key_file")]
+    assert [Path(file).read_bytes() for file in files] == [pem] * 3
+    assert (credentials.server, credentials.authorization) == ("https://localhost", "Basic bWU6cHc=")
 
 
 def nothing():

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 import time
 
@@ -246,3 +247,62 @@ def test_forty_sync_daemons_starve_no_sync_create_handler(cluster, run_operator,
     for handler in ("daemon", "create"):
         calls.wait_for(handler, 40)
         assert sorted(call.name for call in calls.of(handler)) == names
+
+
+def test_a_busy_timer_and_daemon_do_not_disturb_the_promise(cluster, run_operator, registry, calls):
+    hookop.on.timer("gadgets", id="count", interval=0)(lambda status: status.get("count", 0) + 1)
+    hookop.on.daemon("gadgets", id="companion")(lambda stopped: stopped.wait() and None)
+
+    @hookop.on.create("gadgets", id="size")
+    @hookop.on.update("gadgets", id="size")
+    async def size(spec):
+        await asyncio.sleep(0.01)
+        calls.add("size", n=spec["n"])
+        return spec["n"]
+
+    run_operator(registry)
+    cluster.create("gadgets", "w", spec={"n": 0})
+    for n in range(1, 21):
+        cluster.patch("gadgets", "w", spec={"n": n})
+    assert cluster.wait_converged("gadgets", "w")["status"]["size"] == 20
+    assert [call.n for call in calls] == sorted({call.n for call in calls})
+    cluster.delete("gadgets", "w")
+    cluster.wait_gone("gadgets", "w")
+
+
+def test_a_namesake_gets_its_own_daemon_and_none_of_the_old_ones_result(cluster, run_operator, registry, calls, gate):
+    @hookop.on.daemon("widgets", id="companion")
+    async def companion(uid, stopped):
+        calls.add("started", uid=uid, stopped=stopped)
+        await stopped.wait()
+        await gate.hold()
+        return uid
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    old = calls.wait_for("started")
+    cluster.delete("widgets", "w")
+    cluster.patch("widgets", "w", metadata={"finalizers": None})
+    uid = cluster.create("widgets", "w")["metadata"]["uid"]
+    new = calls.wait_for("started", 2)
+    gate.open()
+    wait_until(lambda: Why.DONE in old.stopped.reason)
+    assert (new.uid, bool(new.stopped), status(cluster)) == (uid, False, {})
+
+
+def test_an_object_that_is_too_deep_or_breaks_a_filter_stops_no_other(cluster, run_operator, registry, calls, kubectl):
+    for declare in (hookop.on.event, hookop.on.index, hookop.on.timer, hookop.on.daemon):
+        kind = declare.__name__
+        declare("widgets", id=kind, param=kind, when=lambda labels: labels["ok"])(
+            lambda param, name, spec: calls.add(param, name=name)
+        )
+    deep = {}
+    for _ in range(400):
+        deep = {"a": deep}
+    body = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": "deep", "labels": {"ok": "y"}}}
+    kubectl("create", "-f-", stdin=json.dumps(body | {"spec": deep}))
+    cluster.create("widgets", "unlabelled")
+    cluster.create("widgets", "w", metadata={"labels": {"ok": "y"}})
+    run_operator(registry)
+    wait_until(lambda: len({call.handler for call in calls}) == 4)
+    assert {call.name for call in calls} == {"w"}

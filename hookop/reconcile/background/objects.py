@@ -1,6 +1,7 @@
 """What handlers outside a pass know of one object, and how they call a function for it."""
 
 import asyncio
+import copy
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.errors import PermanentError
 from hookop.handlers.arguments import Arguments, Environment, Lazy, Subject
-from hookop.handlers.bodies import Memo, Patch
+from hookop.handlers.bodies import Patch
 from hookop.handlers.catalog import Handlers
 from hookop.handlers.declarations import Declaration, Kind
 from hookop.handlers.invocation import ErrorsMode, Failure, attempt_arguments, invoke, is_own_failure
@@ -42,7 +43,7 @@ class Tracked:
     def __init__(self, host: Host, handlers: Handlers, body: Object) -> None:
         self.host, self.handlers, self.resource = host, handlers, handlers.resource
         self.uid: str = body["metadata"]["uid"]
-        self.memo = Memo(host.environment.memo)
+        self.memo = copy.copy(host.environment.memo)
         self.gone = False
         # No more than finds it in the cache, which keeps it in a fraction of the memory.
         self._handle = {"metadata": {key: body["metadata"].get(key) for key in ("namespace", "name", "uid")}}
@@ -165,6 +166,8 @@ class Invocation:
         declaration, subject = self._declaration, self._subject
         attempt = Attempt(subject.resource, subject.body, declaration.id, declaration.kind, 0, seconds, outcome)
         self._tracked.host.observer.attempted(attempt)
+        if self._tracked.gone:  # the observer has been told so already, and would now remember it for good
+            self._tracked.host.observer.forgotten(self._tracked.uid)
 
 
 def by_id(declarations: Sequence[Declaration]) -> dict[str, list[Declaration]]:

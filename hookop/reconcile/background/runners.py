@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import time
 from dataclasses import replace
 from typing import Any
@@ -147,11 +146,7 @@ class Runner:
         if not (body := self._body()):
             return 0
         try:
-            signature = Signature.of(delay)
-            answer = delay(**self._invocation(body).arguments.for_signature(signature))
-            if inspect.iscoroutine(answer):
-                answer.close()
-            return float(answer)
+            return float(delay(**self._invocation(body).arguments.for_signature(Signature.of(delay))))
         except Exception as error:
             self._logger.error("Starting at once, since its initial_delay failed: %s", error, exc_info=error)
             return 0
