@@ -58,6 +58,9 @@ class Indexer:
         finally:
             for retry in self._retries.values():
                 retry.cancel()
+            # A review may be waiting on a standby's indices just as the leader's take their place.
+            for unfinished in filter(None, (self._current, self._next)):
+                unfinished.set()
 
     async def _take(self, batch: Iterator[Tracked]) -> list[tuple[str, Tracked, Mapping[Any, Any]]]:
         updates = []
