@@ -42,6 +42,7 @@ TlsSecret = Annotated[
     str | None,
     Option("--tls-secret", metavar="NAME", help="Where replicas keep their certificate, instead of hookop-NAME-tls."),
 ]
+TlsHosts = Annotated[list[str] | None, Option("--tls-host", help="Another name for the certificate that is made.")]
 TlsDir = Annotated[Path | None, Option("--tls-dir", help="Serve tls.crt and tls.key from here, and publish ca.crt.")]
 ClientCa = Annotated[Path | None, Option("--client-ca", help="Answer reviews only for clients that this CA signed.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log debug messages too.")]

@@ -42,6 +42,7 @@ def run(
     failure_policy: flags.OnFailure = FailurePolicy.IGNORE,
     stamp_system_namespaces: flags.StampSystemNamespaces = False,
     tls_secret: flags.TlsSecret = None,
+    tls_hosts: flags.TlsHosts = None,
     tls_dir: flags.TlsDir = None,
     client_ca: flags.ClientCa = None,
     reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None,
@@ -71,6 +72,7 @@ def run(
         failure_policy=failure_policy,
         stamp_system_namespaces=stamp_system_namespaces,
         tls_secret=tls_secret,
+        tls_hosts=tls_hosts or (),
         tls_dir=tls_dir,
         client_ca=client_ca,
     )

@@ -46,6 +46,7 @@ class Options:
     failure_policy: str = FailurePolicy.IGNORE
     stamp_system_namespaces: bool = False
     tls_secret: str | None = None
+    tls_hosts: Sequence[str] = ()
     tls_dir: Path | None = None
     client_ca: Path | None = None
 
@@ -71,6 +72,9 @@ class Options:
             raise OperatorError(f"--failure-policy takes Ignore or Fail, not {self.failure_policy!r}.")
         if self.tls_secret and self.tls_dir:
             raise OperatorError("Give --tls-secret or --tls-dir, not both.")
+        for host in self.tls_hosts:
+            if not re.fullmatch(r"[-*.:0-9A-Za-z]+", host):
+                raise OperatorError(f"--tls-host takes a DNS name or an IP address, not {host!r}.")
         if self.tls_secret and not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", self.tls_secret):
             raise OperatorError(f"--tls-secret takes a name in the operator's namespace, not {self.tls_secret!r}.")
 
@@ -95,18 +99,18 @@ class Options:
         return Service(found["namespace"], found["name"], int(found["port"] or 443)) if found else None
 
     @property
-    def webhook_hosts(self) -> list[str]:
-        """The names by which the API server reaches any replica."""
+    def shared_hosts(self) -> list[str]:
+        """The names by which clients reach any replica."""
         hosts = [urlsplit(self.webhook_url).hostname or ""] if self.webhook_url else []
         if service := self.service:
             stem = f"{service.name}.{service.namespace}"
             hosts += [f"{stem}.svc", f"{stem}.svc.cluster.local", stem]
-        return hosts
+        return [*hosts, *self.tls_hosts]
 
     @property
     def hosts(self) -> list[str]:
         """The names by which clients reach this one."""
-        hosts = self.webhook_hosts
+        hosts = self.shared_hosts
         if self.address[0] not in ("0.0.0.0", "::"):
             hosts.append(self.address[0])
         return list(dict.fromkeys([*hosts, "localhost", "127.0.0.1", "::1"]))

@@ -120,7 +120,7 @@ def _source(options: Options, client: Client) -> Source:
     if options.tls_dir:
         return Folder(options.tls_dir)
     if name := options.shared_secret:
-        return SharedSecret(client, name, options.hosts, options.webhook_hosts)
+        return SharedSecret(client, name, options.hosts, options.shared_hosts)
     return InMemory(options.hosts)
 
 

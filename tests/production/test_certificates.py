@@ -3,7 +3,9 @@
 import base64
 import itertools
 import ssl
+import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -193,3 +195,17 @@ def test_a_bad_file_stops_the_start_and_is_named(run_operator, registry, tmp_pat
     (tmp_path / "empty").touch()
     with pytest.raises(OperatorError, match=message):
         run_operator(registry, **{flag: tmp_path / name for flag, name in options.items()})
+
+
+def test_the_script_for_your_own_ca_issues_and_renews_what_the_api_server_accepts(
+    cluster, run_operator, registry, tmp_path
+):
+    issue = [Path(__file__).parents[2] / "certs/own-ca/issue.sh", tmp_path, "localhost"]
+    subprocess.run(issue, check=True, capture_output=True)
+    port = free_port()
+    address = {"listen": f"127.0.0.1:{port}", "webhook_url": f"https://localhost:{port}"}
+    operator = run_operator(registry, tls_dir=tmp_path, failure_policy="Fail", **address)
+    first = served(operator.url)
+    subprocess.run(issue, check=True, capture_output=True)
+    edit_until(cluster, lambda: served(operator.url) != first)
+    assert published(cluster) == [(tmp_path / "ca.crt").read_bytes()]

@@ -1,0 +1,4 @@
+# Without issuerRef, the chart makes a self-signed Issuer.
+tls:
+  source: certManager
+  issuerRef: {kind: Issuer, name: hookop-ca}

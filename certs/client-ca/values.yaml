@@ -1,0 +1,2 @@
+tls:
+  clientCaConfigMap: api-server-client-ca

@@ -1,0 +1,3 @@
+tls:
+  source: secret
+  secretName: operator-tls

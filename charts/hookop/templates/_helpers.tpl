@@ -1,0 +1,123 @@
+{{/* Short enough for a suffix, within a label's 63 characters. */}}
+{{- define "hookop.name" -}}
+{{ .Release.Name | replace "." "-" | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{/* What the operator calls its Lease and its webhook configurations. */}}
+{{- define "hookop.manager" -}}
+hookop-{{ .Values.operatorName }}
+{{- end }}
+
+{{- define "hookop.host" -}}
+{{ include "hookop.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "hookop.account" -}}
+{{ .Values.serviceAccount.name | default (include "hookop.name" .) }}
+{{- end }}
+
+{{- define "hookop.tlsSecret" -}}
+{{- if eq .Values.tls.source "secret" -}}
+{{ required "tls.source=secret needs tls.secretName" .Values.tls.secretName }}
+{{- else if .Values.tls.secretName -}}
+{{ fail "tls.secretName needs tls.source=secret" }}
+{{- else if eq .Values.tls.source "certManager" -}}
+{{ include "hookop.manager" . }}-certificate
+{{- else -}}
+{{ include "hookop.manager" . }}-tls
+{{- end }}
+{{- end }}
+
+{{- define "hookop.labels" -}}
+app.kubernetes.io/name: hookop
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* Takes (list $ component). */}}
+{{- define "hookop.selector" -}}
+app.kubernetes.io/name: hookop
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes (list $ name), for an object in the release's namespace. */}}
+{{- define "hookop.metadata" -}}
+metadata:
+  name: {{ last . | quote }}
+  namespace: {{ (first .).Release.Namespace | quote }}
+  labels: {{- include "hookop.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* What the operator's pods and the watch loop's have in common. */}}
+{{- define "hookop.pod" -}}
+serviceAccountName: {{ include "hookop.account" . | quote }}
+terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+{{- with get $.Values $key }}
+{{ $key }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "hookop.container" -}}
+{{- $image := .Values.image }}
+{{- $repository := required "Set image.repository to an image that has hookop in it" $image.repository }}
+{{- $tag := ternary $image.tag (int64 $image.tag | toString) (kindIs "string" $image.tag) | default .Chart.AppVersion -}}
+image: {{ ternary (printf "%s:%s" $repository $tag) (printf "%s@%s" $repository $image.digest) (empty $image.digest) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+command: [hookop]
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{/* The operator's arguments, as a YAML list. */}}
+{{- define "hookop.arguments" -}}
+{{- $handlers := .Values.handlers }}
+{{- if and $handlers.source $handlers.configMap }}
+{{- fail "Give handlers.source or handlers.configMap, not both" }}
+{{- end }}
+{{- if not (or $handlers.source $handlers.files $handlers.modules) }}
+{{- required "Name your handlers in handlers.files, handlers.modules or handlers.source" "" }}
+{{- end -}}
+- {{ ternary "serve" "run" .Values.split.enabled }}
+{{- range ternary $handlers.files (list "handlers.py") (empty $handlers.source) }}
+- {{ quote . }}
+{{- end }}
+{{- range $handlers.modules }}
+- {{ printf "--module=%s" . | quote }}
+{{- end }}
+{{- range .Values.namespaces }}
+- {{ printf "--namespace=%s" . | quote }}
+{{- end }}
+- --name={{ .Values.operatorName }}
+- --listen=:9443
+- --lease-duration={{ .Values.leaseDurationSeconds }}
+- --log-format={{ .Values.logFormat }}
+{{- if .Values.webhook.enabled }}
+- --webhook-service={{ .Release.Namespace }}/{{ include "hookop.name" . }}:{{ .Values.service.port }}
+- --failure-policy={{ .Values.webhook.failurePolicy }}
+{{- if .Values.webhook.systemNamespaces }}
+- --stamp-system-namespaces
+{{- end }}
+{{- else }}
+- --no-webhook
+{{- end }}
+{{- if eq .Values.tls.source "generated" }}
+- --tls-secret={{ include "hookop.tlsSecret" . }}
+- --tls-host={{ include "hookop.host" . }}
+{{- else }}
+- --tls-dir=/etc/hookop/tls
+{{- end }}
+{{- if .Values.tls.clientCaConfigMap }}
+- --client-ca=/etc/hookop/clients/ca.crt
+{{- end }}
+{{- if .Values.split.tokenSecret }}
+- --reconcile-token-file=/etc/hookop/reconcile/token
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}

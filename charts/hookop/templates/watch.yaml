@@ -1,0 +1,37 @@
+{{- if and .Values.split.enabled .Values.split.watch }}
+{{- $selector := include "hookop.selector" (list . "watch") -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "hookop.metadata" (list . (printf "%s-watch" (include "hookop.name" .))) }}
+spec:
+  replicas: {{ min 1 .Values.replicas }}
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (fromYaml $selector) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        # It learns what to watch when it starts.
+        checksum/operator: {{ print (include "hookop.arguments" .) .Values.handlers.source | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- include "hookop.pod" . | nindent 6 }}
+      containers:
+        - name: watch
+          {{- include "hookop.container" . | nindent 10 }}
+          args:
+            - watch
+            - --reconcile-url=https://{{ include "hookop.host" . }}:{{ .Values.service.port }}
+            - --reconcile-token-file=/var/run/secrets/kubernetes.io/serviceaccount/token
+            - --reconcile-ca-file=/etc/hookop/tls/ca.crt
+            - --log-format={{ .Values.logFormat }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/hookop/tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret:
+            secretName: {{ include "hookop.tlsSecret" . | quote }}
+            # The operator may have yet to fill it in.
+            optional: true
+            items: [{key: ca.crt, path: ca.crt}]
+{{- end }}

@@ -1,0 +1,113 @@
+# `hookop manifests FILE` prints operatorName, handlers, namespaces and rbac for your handlers.
+
+# The operator's --name. It is in the annotations' keys, so keep it for good. One release per name in a cluster.
+operatorName: default
+
+image:
+  # Required: one built from hookop's Dockerfile, or FROM that.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+handlers:
+  # Relative to the image's working directory, or to the ConfigMap if there is one.
+  files: []
+  modules: []
+  # An existing ConfigMap with those files.
+  configMap: ""
+  # Or the text of one file, in place of `files`: --set-file handlers.source=handlers.py
+  source: ""
+
+# Names or globs; none for all. With names only, the operator gets a Role in each instead of a ClusterRole.
+namespaces: []
+
+rbac:
+  create: true
+  # For namespaced kinds; granted in `namespaces`.
+  rules: []
+  # For cluster-scoped kinds.
+  clusterRules: []
+  # For what handlers do with clients of their own; granted like `rules`.
+  extraRules: []
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+webhook:
+  enabled: true
+  # Fail refuses writes to handled kinds while no replica answers.
+  failurePolicy: Ignore
+  # Hook built-in kinds in kube-system and the release's namespace too.
+  systemNamespaces: false
+
+tls:
+  # generated: hookop makes and renews it. certManager: a Certificate. secret: your own, in `secretName`.
+  source: generated
+  secretName: ""
+  # For certManager; by default a self-signed Issuer.
+  issuerRef: {}
+  # A ConfigMap whose ca.crt signed the API server's client certificate. No one else then gets reviews answered.
+  clientCaConfigMap: ""
+
+# Handlers in `hookop serve`, apart from the loop.
+split:
+  enabled: false
+  # Run `hookop watch` as that loop. Turn it off where Metacontroller is the loop.
+  watch: true
+  # A Secret whose `token` POST /reconcile accepts, as Metacontroller needs.
+  tokenSecret: ""
+
+replicas: 2
+leaseDurationSeconds: 15
+logFormat: json
+extraArgs: []
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 512Mi}
+
+# 5 s to leave the Service, 25 for handlers (settings.execution.shutdown_grace), and the rest to store and release.
+terminationGracePeriodSeconds: 45
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# By default replicas prefer different nodes.
+affinity: {}
+
+service:
+  port: 443
+
+podDisruptionBudget:
+  enabled: true
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach the one port; none for anyone. It must take in the API server, which is usually an ipBlock.
+  from: []

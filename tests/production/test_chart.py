@@ -1,0 +1,196 @@
+"""The chart, installed by helm on a real API server. No pod runs, so local processes stand in for them."""
+
+import base64
+import ssl
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+import typer
+import yaml
+
+import hookop
+from hookop.cli import app
+from hookop.local.binaries import installed
+from hookop.local.processes import free_port
+from hookop.testing import ApiError, Cluster
+from tests.support.processes import run_hookop
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "charts/hookop"
+LEAST = ["--set=image.repository=operator", "--set=handlers.files={handlers.py}"]
+HANDLERS = """
+import hookop
+
+@hookop.on.create("test.example", "v1", "widgets")
+@hookop.on.update("test.example", "v1", "widgets")
+def deploy(spec):
+    return spec["size"]
+
+@hookop.on.delete("test.example", "v1", "widgets")
+def remove():
+    pass
+
+@hookop.on.validate("test.example", "v1", "widgets")
+def positive(spec):
+    if spec["size"] < 1:
+        raise hookop.AdmissionError("too small")
+"""
+
+
+@pytest.fixture
+def helm(cluster, tmp_path, monkeypatch):
+    program = installed("helm", "kubernetes-helm") / "helm"
+    for name in ("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"):
+        monkeypatch.setenv(name, str(tmp_path / "helm"))
+
+    def run(*arguments, fails=False):
+        done = subprocess.run([program, *arguments, "-n", cluster.namespace], capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+def rendered(helm, *arguments):
+    documents = yaml.safe_load_all(helm("template", "db", CHART, *LEAST, *arguments))
+    return {(each["kind"], each["metadata"]["name"]): each for each in documents if each}
+
+
+def pod_of(deployment):
+    return deployment["spec"]["template"]["spec"]
+
+
+def test_install_run_upgrade_uninstall_and_release(cluster, control_plane, helm, spawn, tmp_path):
+    (source := tmp_path / "source.py").write_text(HANDLERS)
+    printed = run_hookop("manifests", source, "-n", cluster.namespace, "--name=charted")
+    (tmp_path / "values.yaml").write_text(printed.stdout)
+    port, configuration = free_port(), "hookop-charted"
+    values = ["-f", tmp_path / "values.yaml", f"--set-file=handlers.source={source}"]
+    values += [f"--set=image.repository=operator,service.port={port}"]
+    cluster.patch(
+        "namespaces", cluster.namespace, metadata={"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    )
+    helm("lint", "--strict", CHART, *values)
+    helm("install", "db", CHART, *values)
+
+    token = cluster.request("POST", cluster.url("serviceaccounts", "db", subresource="token"), {"spec": {}})["status"]
+    kubeconfig = control_plane.write_kubeconfig(tmp_path / "k", {"token": token["token"]}, namespace=cluster.namespace)
+    pod = pod_of(cluster.get("deployments", "db"))
+    cluster.request("POST", cluster.url("pods"), {"metadata": {"name": "p"}, "spec": pod}, query={"dryRun": "All"})
+    for name, text in cluster.get("configmaps", "db-handlers")["data"].items():
+        (tmp_path / name).write_text(text)
+    # The control plane gives Services loopback addresses, and the first replica listens on this one's.
+    behind_the_service = f"{cluster.get('services', 'db')['spec']['clusterIP']}:{port}"
+
+    def start(address):
+        arguments = pod_of(cluster.get("deployments", "db"))["containers"][0]["args"]
+        return spawn(*arguments, f"--listen={address}", env={"KUBECONFIG": str(kubeconfig)}, cwd=tmp_path)
+
+    def webhooks(kind):
+        return cluster.get(f"{kind}webhookconfigurations", configuration)["webhooks"]
+
+    def resize(size):
+        cluster.patch("widgets", "w", spec={"size": size})
+        widget = cluster.wait_converged("widgets", "w", operator="charted")
+        return widget["status"]["deploy"], widget["metadata"]["annotations"]["charted.hookop.dev/seq"]
+
+    first = start(behind_the_service).wait_ready()
+    second = start(elsewhere := f"127.0.0.1:{free_port()}")
+    second.wait_for("Standing by")
+    assert webhooks("mutating")[0]["clientConfig"]["service"]["name"] == "db"
+    cluster.create("widgets", "w", spec={"size": 1})
+    assert resize(2) == (2, "2")
+    with pytest.raises(ApiError, match="too small"):
+        resize(0)
+    trust = ssl.create_default_context(
+        cadata=base64.b64decode(cluster.get("secrets", f"{configuration}-tls")["data"]["ca.crt"]).decode()
+    )
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        path = pod["containers"][0][probe]["httpGet"]["path"]
+        assert httpx.get(f"https://{elsewhere}{path}", verify=trust, trust_env=False).status_code == 200
+    with Cluster(kubeconfig, cluster.namespace) as account:
+        for kind in ("secrets", "mutatingwebhookconfigurations", "configmaps"):
+            with pytest.raises(ApiError, match="403"):
+                account.create(kind, "forbidden")
+
+    # Stopped, the replicas cannot hide an upgrade that wipes what they wrote.
+    def filled_in():
+        secret, lease = cluster.get("secrets", f"{configuration}-tls"), cluster.get("leases", configuration)
+        return webhooks("mutating"), webhooks("validating"), secret["data"], lease["spec"]["leaseTransitions"]
+
+    assert first.stop() == 0
+    second.wait_ready()
+    assert second.stop() == 0
+    before = filled_in()
+    helm("upgrade", "db", CHART, *values, "--set=webhook.failurePolicy=Fail")
+    assert filled_in() == before
+    third = start(behind_the_service).wait_ready()
+    assert webhooks("mutating")[0]["failurePolicy"] == "Fail"
+    assert resize(3) == (3, "3")
+    assert "forbidden" not in first.log + second.log + third.log
+
+    # A pod outlives the uninstall by some seconds, and must bring nothing back.
+    helm("uninstall", "db")
+    third.wait_for("Cannot renew")
+    third.stop()
+    for kind in ("mutatingwebhookconfigurations", "validatingwebhookconfigurations", "leases", "clusterroles"):
+        assert cluster.get(kind, configuration) is None
+    assert cluster.list("secrets") == []
+
+    cluster.delete("widgets", "w")
+    assert cluster.get("widgets", "w")["metadata"]["finalizers"] == ["charted.hookop.dev/finalizer"]
+    assert "being deleted" in run_hookop("release", "--name=charted").stdout
+    assert cluster.get("widgets", "w") is None
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "split.enabled=true,split.tokenSecret=t,networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8",
+        "webhook.enabled=false,handlers.configMap=c,handlers.modules={a.b},namespaces={team-*},image.tag=7",
+        "tls.source=secret,tls.secretName=s,tls.clientCaConfigMap=c,webhook.systemNamespaces=true,podLabels.a=b,"
+        "podAnnotations.a=b,priorityClassName=high,nodeSelector.a=b,env[0].name=A,serviceAccount.annotations.a=b,"
+        "volumes[0].name=v,volumeMounts[0].name=v,volumeMounts[0].mountPath=/v,imagePullSecrets[0].name=s",
+    ],
+    ids=["split", "no webhook", "own certificate"],
+)
+def test_the_api_server_and_the_command_line_accept_what_is_rendered(cluster, helm, values):
+    for (kind, _), manifest in rendered(helm, f"--set={values}").items():
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        cluster.request("POST", cluster.url(kind.lower()), manifest, query=query)
+        if kind == "Deployment":
+            command, *arguments = pod_of(manifest)["containers"][0]["args"]
+            typer.main.get_command(app).commands[command].make_context(command, arguments)
+
+
+def test_cert_manager_prometheus_and_the_operator_agree_on_the_secret_and_the_name(cluster, helm):
+    values = ["-f", ROOT / "certs/cert-manager/values.yaml", "--set=serviceMonitor.enabled=true"]
+    chart = rendered(helm, *values, "--set=serviceMonitor.labels.release=monitoring")
+    certificate, monitor = chart["Certificate", "db"]["spec"], chart["ServiceMonitor", "db"]
+    scrape, pod = monitor["spec"]["endpoints"][0]["tlsConfig"], pod_of(chart["Deployment", "db"])
+    assert certificate["dnsNames"] == [scrape["serverName"]] == [f"db.{cluster.namespace}.svc"]
+    assert {"name": "tls", "secret": {"secretName": certificate["secretName"]}} in pod["volumes"]
+    assert scrape["ca"]["secret"]["name"] == certificate["secretName"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= chart["Service", "db"]["metadata"]["labels"].items()
+    assert "--tls-dir=/etc/hookop/tls" in pod["containers"][0]["args"]
+    assert "secrets" not in str(chart["Role", "hookop-default"])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ("image.repository=", "Set image.repository"),
+        ("webhook.failurePolicy=Maybe", "failurePolicy"),
+        ("replicaCount=3", "replicaCount"),
+        ("tls.source=secret", "needs tls.secretName"),
+        ("tls.secretName=mine", "needs tls.source=secret"),
+    ],
+)
+def test_bad_values_are_refused_by_name(helm, values, message):
+    assert message in helm("template", "db", CHART, *LEAST, f"--set={values}", fails=True)
+
+
+def test_the_charts_version_is_hookops():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == hookop.__version__
