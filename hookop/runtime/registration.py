@@ -40,6 +40,7 @@ class Registration:
         self._client, self._wanted, self._alone = client, wanted, alone
         self._published, self._published_at = b"", time.monotonic()
         self._own, self._own_at = wanted.endpoint.trusted, time.monotonic()
+        self._may_look_for_validators = True
 
     async def register(self) -> None:
         endpoint, tries = self._wanted.endpoint, 0
@@ -75,7 +76,7 @@ class Registration:
                 wanted = dataclasses.replace(self._wanted, endpoint=endpoint)
                 mutating, validating = wanted.mutating(), wanted.validating()
                 # The probe is in the mutating one, so that goes last.
-                if validating or (whole and starting):
+                if validating or (whole and self._may_look_for_validators):
                     await self._write(VALIDATING, await self._find_validating(validating), validating, whole)
                 await self._write(MUTATING, found, mutating, whole)
                 return mutating
@@ -97,6 +98,7 @@ class Registration:
         except ApiError as error:
             if wanted or error.code != 403:  # an operator that validates nothing needs no such permission
                 raise
+            self._may_look_for_validators = False
             return None
 
     async def _write(self, kind: Resource, found: Object | None, webhooks: list[Object], whole: bool) -> None:

@@ -16,12 +16,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 import hookop
 from hookop.errors import OperatorError
 from hookop.local.processes import free_port
-from hookop.testing import wait_until
+from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
 from hookop.tls.inspecting import certificates, reason_to_renew
 from hookop.tls.issuing import Bundle, KeyPair, key_pem, new_authority, new_key, self_signed
 from tests.support.proxy import Proxy
 
 SECRET, CONFIGURATION = "hookop-default-tls", ("mutatingwebhookconfigurations", "hookop-default")
+CERTS = Path(__file__).parents[2] / "certs"
 LOOPBACK = ["127.0.0.1"]
 
 
@@ -161,6 +162,22 @@ def test_under_a_client_ca_only_its_clients_get_reviews_answered(run_operator, r
     assert httpx.get(f"{operator.url}/healthz", verify=operator.ssl_context(), trust_env=False).status_code == 200
 
 
+def test_an_api_server_that_is_set_up_as_in_certs_gets_past_a_client_ca(tmp_path):
+    subprocess.run([CERTS / "own-ca/issue.sh", tmp_path, "kube-apiserver"], check=True, capture_output=True)
+    for name in ("admission.yaml", "kubeconfig.yaml"):
+        text = (CERTS / "client-ca" / name).read_text()
+        (tmp_path / name).write_text(text.replace("/etc/kubernetes/webhooks", str(tmp_path)))
+    hookop.on.update("configmaps", id="deploy", registry=(registry := hookop.OperatorRegistry()))(lambda: None)
+    with (
+        ControlPlane(
+            controllers=(), api_server_flags=[f"--admission-control-config-file={tmp_path}/admission.yaml"]
+        ) as plane,
+        Cluster(plane.kubeconfig) as cluster,
+        RunningOperator(cluster, registry, client_ca=tmp_path / "ca.crt"),
+    ):
+        assert cluster.create("configmaps", "c")["metadata"]["annotations"]["hookop.dev/seq"] == "1"
+
+
 def client_certificate(authority):
     key, now = new_key(), datetime.now(UTC)
     issuer = x509.load_pem_x509_certificate(authority.certificate).subject
@@ -200,7 +217,7 @@ def test_a_bad_file_stops_the_start_and_is_named(run_operator, registry, tmp_pat
 def test_the_script_for_your_own_ca_issues_and_renews_what_the_api_server_accepts(
     cluster, run_operator, registry, tmp_path
 ):
-    issue = [Path(__file__).parents[2] / "certs/own-ca/issue.sh", tmp_path, "localhost"]
+    issue = [CERTS / "own-ca/issue.sh", tmp_path, "localhost"]
     subprocess.run(issue, check=True, capture_output=True)
     port = free_port()
     address = {"listen": f"127.0.0.1:{port}", "webhook_url": f"https://localhost:{port}"}

@@ -89,13 +89,16 @@ def test_after_a_rollout_the_configuration_is_the_leaders(cluster, replica, addr
     def hooked():
         return [rule["resources"][0] for rule in cluster.get(MUTATING, NAME)["webhooks"][0]["rules"]]
 
-    old = replica(updating("widgets"), **address)
+    validating = updating("widgets")
+    hookop.on.validate("widgets", id="check", registry=validating)(lambda: None)
+    old = replica(validating, **address)
     new = replica(updating("widgets", "gadgets"), webhook_url=address["webhook_url"], wait=False)
     wait_until(lambda: "Standing by" in caplog.text)
-    wait_until(lambda: hooked() == ["widgets"])
+    wait_until(lambda: hooked() == ["widgets"] and "webhooks" in cluster.get(VALIDATING, NAME))
     old.stop()
     new.wait_ready()
     wait_until(lambda: hooked() == ["widgets", "gadgets"])
+    assert "webhooks" not in cluster.get(VALIDATING, NAME)
 
 
 def test_a_webhook_that_is_not_reached_stops_the_start(run_operator, monkeypatch):
