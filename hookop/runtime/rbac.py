@@ -8,7 +8,7 @@ from hookop.errors import OperatorError
 from hookop.handlers.catalog import Handlers
 from hookop.handlers.declarations import Kind
 from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, declared
-from hookop.runtime import families
+from hookop.runtime.families import needs
 
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
 
@@ -39,7 +39,7 @@ class Rules:
             if declaration.selector and declaration.kind not in ADMISSION_KINDS:
                 for resource in self._kinds(declaration.selector):
                     self._handled(Handlers(resource, [declaration]))
-        for selector, verbs in families.needs(registry):
+        for selector, verbs in needs(registry):
             for resource in self._kinds(selector):
                 self._allow(resource, verbs)
 

@@ -41,7 +41,7 @@ def verbs_by_resource(rules):
 def test_each_kind_of_handler_gets_the_verbs_it_needs_and_no_more(cluster, manifests):
     source = """
         print("not YAML: {")
-        hookop.on.sync("widx", id="a", children=["deploy"], related=["secrets"])(lambda: [])
+        hookop.on.sync("widx", id="a", children=["deploy"], related={"secrets": lambda: "s"})(lambda: [])
         hookop.on.timer("Gadget", id="b", interval=1)(lambda: None)
         hookop.on.delete("planets", id="c")(lambda: None)
         hookop.on.index("pods", id="d")(lambda: None)

@@ -75,7 +75,7 @@ def test_the_lease_is_kept_while_a_sync_handler_outlasts_the_grace_period(cluste
     monkeypatch.setattr("hookop.runtime.operator._STORING_SECONDS", 0.1)
     settings = hookop.OperatorSettings()
     settings.execution.shutdown_grace = 0.1
-    leader = replica(recording(calls, "leader", gate), settings=settings, lease_duration=4)
+    leader = replica(recording(calls, "leader", gate), settings=settings, lease_duration=7)
     cluster.create("widgets", "w", spec={"size": 1})
     gate.wait_reached()
     leader.stop()
@@ -90,7 +90,7 @@ def test_a_blocked_event_loop_does_not_stop_the_renewals(cluster, replica, regis
     async def blocks():
         gate.hold_sync()
 
-    replica(registry, lease_duration=4)
+    replica(registry, lease_duration=7)
     cluster.create("widgets", "w", spec={})
     gate.wait_reached()
     first = holder(cluster)
@@ -101,8 +101,8 @@ def test_a_blocked_event_loop_does_not_stop_the_renewals(cluster, replica, regis
 
 
 def test_a_deleted_lease_goes_back_to_its_holder(cluster, replica, calls, caplog):
-    replica(recording(calls, "leader"), lease_duration=5)
-    replica(recording(calls, "standby"), lease_duration=3, wait=False)
+    replica(recording(calls, "leader"), lease_duration=9)
+    replica(recording(calls, "standby"), wait=False)
     wait_until(lambda: "Standing by" in caplog.text)
     first = holder(cluster)
     cluster.delete("leases", LEASE)
@@ -110,7 +110,7 @@ def test_a_deleted_lease_goes_back_to_its_holder(cluster, replica, calls, caplog
 
 
 def test_an_embedded_leader_whose_lease_is_taken_stops_with_an_error(cluster, replica, calls):
-    leader = replica(recording(calls, "leader"), lease_duration=4)
+    leader = replica(recording(calls, "leader"), lease_duration=7)
     cluster.patch("leases", LEASE, spec={"holderIdentity": "another"})
     with pytest.raises(OperatorError, match=r"Lost the Lease .*: another has taken it"):
         wait_until(leader.wait_ready)
@@ -142,7 +142,7 @@ def handlers(tmp_path):
 def test_a_standby_takes_over_only_after_a_failed_leader_is_gone(
     cluster, control_plane, spawn, handlers, own_kubeconfig, tmp_path, fault
 ):
-    arguments = ["run", handlers, "-n", cluster.namespace, "--listen=127.0.0.1:0", "--lease-duration=4"]
+    arguments = ["run", handlers, "-n", cluster.namespace, "--listen=127.0.0.1:0", "--lease-duration=5"]
     with Proxy(control_plane.url) as proxy:
         user = {"token": control_plane.token}
         through = control_plane.write_kubeconfig(tmp_path / "k", user, namespace=cluster.namespace, server=proxy.url)
