@@ -107,6 +107,7 @@ class Release:
     def _patch_for(self, body: Object) -> Object:
         keys, metadata = self.identity.keys(body), body["metadata"]
         own = {*keys.annotations, *self.identity.keys({}).annotations}  # a ReplicaSet has its Deployment's too
+        own.add(f"{self.identity.prefix}/kopf-managed")  # written under --kopf
         patch: Object = {}
         if present := own & annotations_of(body).keys():
             patch["annotations"] = dict.fromkeys(present)

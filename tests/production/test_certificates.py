@@ -108,6 +108,13 @@ def test_a_new_certificate_is_not_served_while_its_ca_cannot_be_published(
         operator.stop()
 
 
+def test_blanking_the_certificate_in_the_secret_has_it_replaced(cluster, replica, registry):
+    operator = replica(registry, webhook=True, failure_policy="Fail")
+    old = served(operator.url)
+    cluster.patch("secrets", SECRET, data={"tls.crt": ""})
+    edit_until(cluster, lambda: served(operator.url) == stored(cluster, "tls.crt") != old)
+
+
 def test_a_secret_that_someone_else_filled_in_is_left_alone(cluster, replica, registry):
     before = cluster.create("secrets", SECRET, stringData={"password": "precious"})
     with pytest.raises(OperatorError, match="will not overwrite it"):
