@@ -1,5 +1,6 @@
 """Log lines that name the object, handler, seq and outcome, as plain text or JSON."""
 
+import functools
 import logging
 import re
 import sys
@@ -110,4 +111,9 @@ def from_users_code(error: BaseException) -> BaseException:
 
 
 def _timestamp(record: logging.LogRecord) -> str:
-    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return f"{_second(int(record.created))}.{int(record.msecs):03d}Z"
+
+
+@functools.lru_cache(maxsize=1)
+def _second(epoch: int) -> str:
+    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%S")

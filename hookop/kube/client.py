@@ -6,15 +6,17 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.client.rest import RESTClientObject
 
 from hookop.core.documents import Object, decode
 from hookop.errors import OperatorError
 from hookop.kube.credentials import Credentials, Login
 from hookop.kube.failures import ApiError, SilenceError, UnreachableError
+from hookop.kube.library import RESTClientObject
 from hookop.logs import log
 
 JSON = "application/json"
@@ -185,6 +187,9 @@ class Client:
 
     def _adopt(self, credentials: Credentials) -> None:
         config = credentials.configuration
+        # Looked up once here. Left to aiohttp, it costs a trip to a thread for every request.
+        config.proxy = config.proxy or (_proxy_from_environment(credentials.server) if config.trust_env else None)
+        config.trust_env = False
         files = (config.ssl_ca_cert, config.cert_file, config.key_file)
         try:
             key = (config.proxy, config.tls_server_name, config.verify_ssl, *map(_contents, files))
@@ -202,6 +207,13 @@ def _spelled_as_in_go(encoded: bytes) -> bytes:
     for character in "<>&\u2028\u2029":
         encoded = encoded.replace(character.encode(), b"\\u%04x" % ord(character))
     return encoded
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    url = urlsplit(server)
+    if url.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.netloc):  # as in client-go
+        return None
+    return getproxies().get(url.scheme)
 
 
 def _contents(path: str | None) -> int | None:

@@ -17,6 +17,7 @@ from hookop.core.storage import Stored
 from hookop.handlers.arguments import Subject
 from hookop.handlers.bodies import Memo
 from hookop.handlers.catalog import Catalog, Handlers
+from hookop.handlers.declarations import Kind
 from hookop.handlers.matching import Matcher
 from hookop.logs import ObjectLogger
 from hookop.reconcile import notices
@@ -74,6 +75,8 @@ class Reconciler:
 
     def memo(self, uid: str) -> Memo:
         """The object's own memo, which starts as a shallow copy of the operator's."""
+        if (kept := self._services.environment.memos.get(uid)) is not None:
+            return kept
         memory = self._memories.get(uid) or Memory()
         if memory.memo is None:
             memory.memo = copy.copy(self._services.environment.memo)
@@ -161,7 +164,8 @@ class Reconciler:
             )
             return await self._join(memory.pass_, request, snapshot, stored, memory)
 
-        if snapshot.has_finalizer and not planned.needs_finalizer and not (progress and progress.deletion):
+        leaving = snapshot.has_finalizer and not planned.needs_finalizer and not handlers.of(Kind.DAEMON)
+        if leaving and not (progress and progress.deletion):
             notices.released(subject, handlers)
         verdict = Verdict(finalizer=planned.needs_finalizer, preparing=planned.store_first)
         verdict.delay = None if planned.wake_at is None else planned.wake_at - now

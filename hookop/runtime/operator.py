@@ -113,7 +113,7 @@ class Operator:
         return True
 
     def _permissions(self) -> list[Permission]:
-        written = {handlers.resource for handlers in self.parts.catalog if handlers.changing}
+        written = {handlers.resource for handlers in self.parts.catalog if handlers.written}
         return [
             *preflight.needed_to_watch(self.parts.coverage, written.__contains__),
             *needed_to_lead(self.parts),
@@ -199,7 +199,7 @@ class Operator:
         watching = self.settings.watching
         silence = watching.client_timeout or watching.server_timeout + 5
         timing = Timing(watching.server_timeout, silence, watching.page_size)
-        resources = [handlers.resource for handlers in catalog]
+        resources = [handlers.resource for handlers in catalog if handlers.watched]
         return Coverage(resources, self.options.namespaces, self.settings.execution.concurrency, timing)
 
 
