@@ -1,12 +1,13 @@
 """`hookop status`, `wait` and `trigger`."""
 
 import asyncio
+import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -51,15 +52,17 @@ Insecure = Annotated[bool, Option("--insecure-skip-tls-verify", help="Trust any 
 
 @dataclass(frozen=True, slots=True)
 class _Where:
-    namespace: str | None
-    all_namespaces: bool
-    name: str
-    kubeconfig: str | None
-    context: str | None
-    server: str | None
-    token: str | None
-    authority: Path | None
-    insecure: bool
+    """The flags that all three commands take."""
+
+    namespace: Namespace = None
+    all_namespaces: AllNamespaces = False
+    name: flags.Name = DEFAULT_NAME
+    kubeconfig: flags.Kubeconfig = None
+    context: flags.Context = None
+    server: Server = None
+    token: Token = None
+    authority: Authority = None
+    insecure: Insecure = False
 
     def run(self, words: list[str], work: Callable[["Selection"], Awaitable[int]]) -> None:
         from hookop.cli.inquiries import Selection
@@ -87,43 +90,39 @@ class _Where:
         raise typer.Exit(asyncio.run(main()))
 
 
-@commands.command()
+def _command(function: Callable[..., None]) -> None:
+    """Register it with the flags of `_Where` in place of its first parameter."""
+    shared, own = inspect.signature(_Where).parameters, list(inspect.signature(function).parameters.values())[1:]
+
+    def command(**given: Any) -> None:
+        function(_Where(**{key: given.pop(key) for key in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    commands.command(function.__name__, help=function.__doc__)(command)
+
+
+@_command
 def status(
+    where: _Where,
     objects: Annotated[list[str] | None, Argument(metavar="[KIND[/NAME]]...", help="By default, all.")] = None,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
     watch: Annotated[bool, Option("--watch", "-w", help="Go on, and print what changes.")] = False,
     output: Annotated[Output, Option("--output", "-o", help="How to print.")] = Output.TABLE,
-    name: flags.Name = DEFAULT_NAME,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-    server: Server = None,
-    token: Token = None,
-    authority: Authority = None,
-    insecure: Insecure = False,
 ) -> None:
     """Show whether each object's latest spec is handled, and if not, where it is stuck."""
     from hookop.cli import inquiries
 
     show = inquiries.watch if watch else inquiries.status
-    where = _Where(namespace, all_namespaces, name, kubeconfig, context, server, token, authority, insecure)
     where.run(objects or [], lambda selection: show(selection, as_json=output is Output.JSON))
 
 
-@commands.command()
+@_command
 def wait(
+    where: _Where,
     objects: Objects,
     everything: Everything = False,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
     timeout: Timeout = "5m",
-    name: flags.Name = DEFAULT_NAME,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-    server: Server = None,
-    token: Token = None,
-    authority: Authority = None,
-    insecure: Insecure = False,
 ) -> None:
     """Wait until the latest spec is handled. Exits with 1 if a handler fails for good, and 3 at the timeout."""
     from hookop.cli import inquiries
@@ -133,29 +132,22 @@ def wait(
     async def work(selection: "Selection") -> int:
         return await inquiries.wait(selection.source, await selection.exactly(everything), seconds)
 
-    _Where(namespace, all_namespaces, name, kubeconfig, context, server, token, authority, insecure).run(objects, work)
+    where.run(objects, work)
 
 
-@commands.command()
+@_command
 def trigger(
+    where: _Where,
     objects: Objects,
     everything: Everything = False,
-    handlers: Annotated[list[str] | None, Option("--handler", metavar="ID", help="Run just this one.")] = None,
+    handlers: Annotated[
+        list[str] | None, Option("--handler", metavar="ID", help="Run just this one; may be repeated.")
+    ] = None,
     then_wait: Annotated[bool, Option("--wait", help="Then do as `hookop wait` does.")] = False,
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
     timeout: Timeout = "5m",
-    name: flags.Name = DEFAULT_NAME,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-    server: Server = None,
-    token: Token = None,
-    authority: Authority = None,
-    insecure: Insecure = False,
 ) -> None:
     """Run the update handlers again, and any that has failed."""
     from hookop.cli import inquiries
 
     seconds = _seconds(timeout) if then_wait else None
-    where = _Where(namespace, all_namespaces, name, kubeconfig, context, server, token, authority, insecure)
     where.run(objects, lambda selection: inquiries.trigger(selection, everything, handlers or [], seconds))

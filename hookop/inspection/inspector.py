@@ -47,7 +47,7 @@ class Inspector:
     resource: Resource
     declared: Sequence[Declared] | None = None
     """What the operator knows, and a kubeconfig does not: its create, update, delete and resume handlers."""
-    more_ids: Sequence[str] = ()
+    sync_ids: Sequence[str] = ()
 
     def report(self, body: Object) -> ObjectReport:
         return ObjectReport.of(self.resource, body, standing(body, self.identity, self.declared))
@@ -119,7 +119,7 @@ class Inspector:
     def _check_trigger(self, report: ObjectReport, ids: Sequence[str]) -> None:
         if report.state is ObjectState.UNREADABLE:
             raise RefusedError(409, f"No handler can run on {report.name!r}: {report.error}.")
-        known = [*(each.id for each in (report.handlers if self.declared is None else self.declared)), *self.more_ids]
+        known = [*(each.id for each in (report.handlers if self.declared is None else self.declared)), *self.sync_ids]
         for wanted in ids:
             if wanted not in known:
                 has = f"It has: {', '.join(known)}." if known else "No handler has run on it yet."

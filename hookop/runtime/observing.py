@@ -43,11 +43,9 @@ class Observing(Feature):
 
     @contextlib.asynccontextmanager
     async def reconciling(self) -> AsyncIterator[None]:
-        monitor, controller = self._monitor, getattr(self.parts, "controller", None)
-        async with contextlib.AsyncExitStack() as stack:
-            if controller:  # `hookop serve` has none
-                monitor.follow(controller)
-                await stack.enter_async_context(_beside(monitor.health.look_for_outages(self.parts.client, controller)))
+        monitor, controller = self._monitor, self.parts.controller
+        monitor.follow(controller)
+        async with _beside(monitor.health.look_for_outages(self.parts.client, controller)):
             try:
                 yield
             finally:

@@ -30,7 +30,7 @@ class Trigger(Model):
     model_config = ConfigDict(extra="forbid")
 
     handlers: list[str] = Field(default_factory=list, max_length=1000, examples=[[]])
-    """Ids of the handlers to run. None means the update and sync handlers, and any that has failed."""
+    """Ids of the handlers to run. An empty list means the update and sync handlers, and any that has failed."""
 
 
 class Target:

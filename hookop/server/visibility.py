@@ -13,6 +13,7 @@ from hookop.kube.access import Permission
 from hookop.loop.coverage import Coverage
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
+from hookop.telemetry.monitor import keeps_state
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
@@ -52,9 +53,10 @@ def inspectors(state: ServerState, word: str | None = None) -> list[Inspector]:
     """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
     coverage_of(state)
     found = {
-        handlers.resource: Inspector(state.client, state.identity, handlers.resource, handlers.changing, syncing)
-        for handlers in sorted(state.catalog, key=lambda handlers: handlers.resource.name)
-        if (syncing := [each.id for each in handlers.of(Kind.SYNC)]) or handlers.changing
+        each.resource: Inspector(
+            state.client, state.identity, each.resource, each.changing, [sync.id for sync in each.of(Kind.SYNC)]
+        )
+        for each in sorted(filter(keeps_state, state.catalog), key=lambda each: each.resource.name)
     }
     if word is None:
         return list(found.values())

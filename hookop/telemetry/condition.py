@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from hookop.core.documents import Object, lookup
+from hookop.core.documents import Object, lookup, merged
 from hookop.core.keys import Identity
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
@@ -44,30 +44,20 @@ class Conditions:
         body, handlers = request.object, self._catalog.for_object(request.object)
         if handlers is None or handlers.resource not in self._kinds or (request.hookop and request.hookop.gone):
             return await self._reconcile(request)
-        reply = await self._around(request, handlers)
-        # A sync handler that sets the list would take this one out at every reconcile, and so cause the next.
-        for status in (reply.status, reply.hookop and lookup(reply.hookop.patch, ("status",))):
-            whole = {"status": status}
-            if (present := _own(body)) and isinstance(listed := lookup(whole, _PATH), list) and not _own(whole):
-                listed.append(present)
-        return reply
-
-    async def _around(self, request: ReconcileRequest, handlers: Handlers) -> ReconcileReply:
-        body = request.object
         found, present = standing(body, self._identity, handlers.changing), _own(body)
         wanted = _wanted(found, body)
-        if (present is None and found.state is ObjectState.UNHANDLED) or _says(present, wanted):
-            return await self._reconcile(request)
-
+        outdated = not _says(present, wanted) and not (present is None and found.state is ObjectState.UNHANDLED)
         # After an edit of the spec the generation shows that it is stale, so a quick pass needs no False.
         # A trigger or a new label leaves the generation as it is.
         misleads = not found.converged and _says(present, {"status": "True", **_observed(body)})
         done = await self._write(handlers.resource, body, wanted) if misleads else True
         reply = await self._reconcile(request)
-        if not (misleads or reply.annotations or reply.finalized or (reply.hookop and reply.hookop.changes)):
+        if present:
+            _keep(present, reply, body)
+        if outdated and not (misleads or _writes(reply)):  # else another call follows, with the newer object
             done = await self._write(handlers.resource, body, wanted)
         if not done:
-            reply.resync_after_seconds = min(reply.resync_after_seconds or _RETRY_SECONDS, _RETRY_SECONDS)
+            reply.resync_within(_RETRY_SECONDS)
         return reply
 
     async def _write(self, resource: Resource, body: Object, wanted: Object) -> bool:
@@ -95,6 +85,21 @@ class Conditions:
             self._warned.add(resource)
             log.warning("The schema of %s drops status.conditions or some of %s", resource, ", ".join(condition))
         return True
+
+
+def _keep(condition: Object, reply: ReconcileReply, body: Object) -> None:
+    """A sync handler that sets the whole list would take it out at every reconcile, and so cause the next."""
+    patch = (reply.hookop and reply.hookop.patch) or {}
+    for change in (patch, {"status": reply.status}):
+        if isinstance(listed := lookup(change, _PATH), list) and not _own(change):
+            listed.append(condition)
+    if "status" in patch and merged(body, {"status": patch["status"]}) == body:
+        del patch["status"]
+
+
+def _writes(reply: ReconcileReply) -> bool:
+    orders = reply.hookop
+    return bool(reply.annotations or reply.finalized or (orders and (orders.changes or orders.patch)))
 
 
 def _can_have_one(handlers: Handlers) -> bool:

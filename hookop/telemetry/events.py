@@ -64,7 +64,7 @@ class Events:
 
     def post(self, body: Mapping[str, Any], event_type: str, reason: str, message: str) -> None:
         """Any thread may call this."""
-        if not self._settings.posting.enabled:
+        if not self._settings.posting.enabled or body.get("kind") == "Event":  # each would bring on another
             return
         source = {**(body.get("metadata") or {}), "apiVersion": body.get("apiVersion"), "kind": body.get("kind")}
         about = tuple((k, str(source[k])) for k in ("apiVersion", "kind", "namespace", "name", "uid") if source.get(k))

@@ -40,6 +40,8 @@ class Lag:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._on_converged, self._on_unstamped, self._clock = on_converged, on_unstamped, clock
+        self.resources: set[Resource] = set()
+        """The kinds whose handlers leave state on their objects; the others cannot be behind."""
         self._objects: dict[str, Tracked] = {}
 
     @property
@@ -48,12 +50,14 @@ class Lag:
 
     def heard(self, resource: Resource, event_type: str | None, body: Object) -> None:
         """The time in the queue counts too: it is most of the lag of an overloaded operator."""
-        if event_type != "DELETED":
+        if event_type != "DELETED" and resource in self.resources:
             tracked = self._tracked(resource, body["metadata"]["uid"])
             if tracked.heard is None and version_of(body) > tracked.version:
                 tracked.heard = self._clock()
 
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
+        if resource not in self.resources:
+            return
         tracked, found, now = self._tracked(resource, snapshot.uid), standing_of(snapshot, stored), self._clock()
         heard, tracked.heard = tracked.heard, None
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)

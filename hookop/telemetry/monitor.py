@@ -10,7 +10,7 @@ from hookop.core.documents import Object
 from hookop.core.progress import Attempts, Progress, State
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.handlers.catalog import Catalog
+from hookop.handlers.catalog import Catalog, Handlers
 from hookop.handlers.declarations import Kind
 from hookop.handlers.settings import OperatorSettings
 from hookop.loop.controller import Controller
@@ -22,9 +22,13 @@ from hookop.telemetry.health import Health
 from hookop.telemetry.lag import Lag
 from hookop.telemetry.recent import Recent
 
-# At most some 15 MB.
 _RUNS_PER_OBJECT, _OBJECTS_WITH_RUNS = 10, 5000
 _EVENT_REASONS = {State.RETRYING: "HandlerRetrying", State.FAILED: "HandlerFailed"}
+_RECURRING = (Kind.SYNC, Kind.TIMER, Kind.EVENT, Kind.INDEX)
+
+
+def keeps_state(handlers: Handlers) -> bool:
+    return bool(handlers.changing or handlers.of(Kind.SYNC))
 
 
 class Run(NamedTuple):
@@ -45,7 +49,7 @@ class Monitor(Observer):
         self.reconciler: Reconciler | None = None
         """Set once this replica reconciles."""
         self.controller: Controller | None = None
-        """Set while its watch loop runs; under `hookop serve` it has none."""
+        """Set while its watch loop runs."""
         self._lag = Lag(
             lambda resource, seconds: self.metrics.convergence(resource.name).observe(seconds),
             lambda resource: self.metrics.unstamped(resource.name).inc(),
@@ -56,6 +60,7 @@ class Monitor(Observer):
 
     def expect(self, catalog: Catalog) -> None:
         self._declared = {each.resource: {d.id for d in each.declarations} for each in catalog}
+        self._lag.resources = {each.resource for each in catalog if keeps_state(each)}
         for handlers in catalog:
             self.metrics.expect(handlers.resource)
             for handler in handlers.changing:
@@ -73,10 +78,8 @@ class Monitor(Observer):
 
     def attempted(self, attempt: Attempt) -> None:
         uid, handler, outcome = attempt.body["metadata"]["uid"], attempt.handler_id, attempt.outcome
-        run = Run(handler, attempt.reason, attempt.seq, time.time(), attempt.seconds, outcome)
-        # Sync handlers are asked at every reconcile, and would crowd out the rest.
-        earlier = [r for r in self.runs_of(uid) if r.reason != Kind.SYNC or r.outcome.error or r[:3] != run[:3]]
-        self._runs[uid] = (run, *earlier[: _RUNS_PER_OBJECT - 1])
+        if attempt.resource in self._lag.resources:  # no other kind's runs can be asked for
+            self._remember(uid, Run(handler, attempt.reason, attempt.seq, time.time(), attempt.seconds, outcome))
         # A sub-handler's id may come from the object, and its parent repeats its failure.
         if handler not in self._declared.get(attempt.resource, ()):
             return
@@ -96,12 +99,18 @@ class Monitor(Observer):
         self._lag.forget(uid)
         self._runs.pop(uid, None)
 
+    def _remember(self, uid: str, run: Run) -> None:
+        earlier = self.runs_of(uid)
+        if run.reason in _RECURRING:  # these would crowd out the rest, so a repeat replaces the one before
+            earlier = tuple(r for r in earlier if (r.handler, r.outcome.error) != (run.handler, run.outcome.error))
+        self._runs[uid] = (run, *earlier[: _RUNS_PER_OBJECT - 1])
+
     def _gauges(self) -> Iterator[Metric]:
         leads = {(f"hookop-{self._name}",): self.reconciler is not None}
         yield metrics.gauge("leader_election_master_status", "1 on the replica that reconciles.", ("name",), leads)
         outcomes = {(outcome,): count for outcome, count in self.events.outcomes.items()}
         yield metrics.counter("hookop_events_total", "Kubernetes Events, by outcome.", ("outcome",), outcomes)
         if self.reconciler:  # a standby's zeros would read as good news
-            yield from metrics.of_objects(list(self._declared), self._lag.objects)
+            yield from metrics.of_objects(list(self._lag.resources), self._lag.objects)
         if controller := self.controller:
             yield from metrics.of_loop(self._name, controller, self._settings.execution.concurrency)

@@ -90,6 +90,24 @@ def test_a_condition_that_another_sets_at_the_same_moment_is_kept(cluster, start
     assert list(conditions(cluster.get("widgets", "w"))) == ["First", "Second", "Reconciled"]
 
 
+def test_a_sync_handler_that_sets_the_whole_list_starts_no_fight(cluster, start, audit):
+    @hookop.on.sync("widgets", children=["configmaps"])
+    def children(patch):
+        patch.status["conditions"] = [{"type": "Available", "status": "True"}]
+        return []
+
+    operator = start()
+    cluster.create("widgets", "w", spec={})
+    wait_condition(cluster, "widgets", "True")
+    cluster.patch("widgets", "w", spec={"size": 2})
+    wait_condition(cluster, "widgets", "True")
+    operator.stop()
+    assert list(conditions(cluster.get("widgets", "w"))) == ["Available", "Reconciled"]
+    writes = audit.writes("widgets")
+    start().stop()
+    assert audit.writes("widgets") == writes
+
+
 def test_there_is_none_where_it_would_wake_a_handler_or_no_handler_matches(cluster, start, audit, caplog):
     hookop.on.field("widgets", field="status", id="observe")(lambda: None)
     hookop.on.create("gadgets", id="picky", labels={"wanted": "yes"})(lambda: None)

@@ -88,6 +88,10 @@ def test_schemathesis_finds_no_500_and_no_undocumented_answer(
     # Left to chance, no request would get past the 404s.
     (tmp_path / "schemathesis.toml").write_text(f"""
         [[operations]]
+        include-path = "/watches"
+        # Only `hookop serve` has this to give; `hookop run` says so with a 503.
+        checks.not_a_server_error.expected-statuses = ["4xx", "503"]
+        [[operations]]
         include-path-regex = "^/v1/objects/"
         parameters = {{ "path.resource" = "widgets", "path.namespace" = "{cluster.namespace}" }}
         [[operations]]

@@ -170,6 +170,21 @@ def test_liveness_fails_while_a_handler_blocks_the_event_loop(
     wait_until(lambda: http.get("/healthz").is_success)
 
 
+def test_liveness_shows_the_probe_handlers_results_and_not_their_errors(registry, run_operator, connect, caplog):
+    results = [{"pool": 3}]
+
+    @hookop.on.probe(id="storage")
+    def storage():
+        if not results:
+            raise hookop.PermanentError("postgres://admin@db is down")
+        return results[0]
+
+    http = connect(run_operator(registry, webhook=False))
+    assert http.get("/healthz").json() == {"ok": True, "problems": [], "probes": {"storage": {"pool": 3}}}
+    results.clear()
+    assert "postgres" not in problem(http) and "postgres" in caplog.text
+
+
 def test_readiness_waits_for_the_kinds_and_not_for_handlers(cluster, registry, run_operator, connect, editor, gate):
     hookop.on.create("latecomers.test.example", id="slow")(gate.hold)
     hookop.on.create("widgets", id="slow")(gate.hold)

@@ -6,8 +6,12 @@ from datetime import UTC, datetime
 import pytest
 
 import hookop
+from hookop.core.keys import Identity
+from hookop.core.resources import Resource
+from hookop.core.standing import standing
+from hookop.handlers.catalog import Catalog
 from hookop.testing import wait_until
-from tests.rest.support import listed, names, wait_state
+from tests.rest.support import listed, metric, names, wait_state
 from tests.support.accounts import rule, token_for
 
 
@@ -116,6 +120,38 @@ def test_a_trigger_runs_the_update_handlers_or_just_those_named(
     assert triggered() == ["provision"]
     assert triggered(json={"handlers": ["once"]}) == ["once"]
     assert triggered(json={"handlers": ["warm"]}) == ["warm"]
+
+
+def test_a_sync_handler_is_shown_and_triggered_like_any_other(
+    cluster, registry, run_operator, connect, editor, widgets
+):
+    troubles = ["no quota"]
+
+    @hookop.on.sync("widgets", children=["configmaps"], id="children")
+    def children():
+        if troubles:
+            raise hookop.PermanentError(troubles[0])
+        return []
+
+    http = connect(run_operator(registry), editor)
+    cluster.create("widgets", "w", spec={})
+    assert http.get(f"{widgets}/w?wait=60").json()["error"] == "children: no quota"
+    wait_until(lambda: metric(http, "hookop_objects_behind") == 1)
+    troubles.clear()
+    assert http.post(f"{widgets}/w/reconcile", json={"handlers": ["children"]}).status_code == 202
+    shown = http.get(f"{widgets}/w?wait=60").json()
+    assert shown["converged"] and [run["outcome"] for run in shown["runs"]] == ["succeeded", "failed"]
+
+
+def test_a_handler_that_an_upgrade_adds_is_pending_before_it_is_stored(cluster, registry, run_operator, provision):
+    cluster.create("widgets", "w", spec={})
+    run_operator(registry).stop()
+    body = cluster.wait_converged("widgets", "w")
+    hookop.on.create("widgets", id="added")(hookop.on.update("widgets", id="added")(lambda: None))
+    [handlers] = Catalog.of(registry, [Resource("test.example", "v1", "widgets")])
+    found = standing(body, Identity(), handlers.changing)
+    assert [(each.id, each.state) for each in found.handlers] == [("provision", "succeeded"), ("added", "pending")]
+    assert not found.converged
 
 
 def test_no_trigger_is_lost_among_several_at_once(cluster, registry, run_operator, connect, editor, widgets, calls):

@@ -27,13 +27,15 @@ def converged_widget(name):
     body = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": metadata, "spec": {"size": 1}}
     view = Snapshot(body, Identity()).view()
     record = Record(seq=1, digest=view.digest, base=view.digest, attempts=Attempts(state=State.SUCCEEDED))
-    progress = Progress(uid=metadata["uid"], created=True, handlers={"h": record}, bases={view.digest: Base(view.value)})
+    progress = Progress(
+        uid=metadata["uid"], created=True, handlers={"h": record}, bases={view.digest: Base(view.value)}
+    )
     metadata["annotations"] = {"hookop.dev/seq": "1", "hookop.dev/progress": storage.dump(progress, 1)}
     return body
 
 
 def fill(plane):
-    """Straight into this test's own etcd, which is twenty times as quick as through the API server."""
+    """Straight into this test's own etcd, a hundred at a time, where the API server takes them one by one."""
 
     def put(name):
         entry = {"key": f"/registry/test.example/widgets/default/{name}", "value": json.dumps(converged_widget(name))}
