@@ -6,12 +6,10 @@ import os
 import time
 from datetime import UTC
 
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_kube_config_from_dict
-
 from hookop.errors import OperatorError
 from hookop.kube.connections import ConnectionInfo
 from hookop.kube.credentials import Credentials
+from hookop.kube.library import Configuration, load_kube_config_from_dict
 
 
 async def credentials_of(info: ConnectionInfo) -> Credentials:
