@@ -1,6 +1,7 @@
 """What the log says about an object as a whole."""
 
 import shlex
+from collections.abc import Collection
 
 from hookop.core.declarations import Reason
 from hookop.core.ledger import Tally
@@ -53,3 +54,13 @@ def superseded(subject: Subject, snapshot: Snapshot, progress: Progress | None, 
 def released(subject: Subject, handlers: Handlers) -> None:
     if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
         subject.logger().warning("Released without cleanup: it no longer matches any delete handler's filters")
+
+
+def rivalled(subject: Subject, foreign_ids: Collection[str]) -> None:
+    """For records that have appeared since this process started, which no upgrade can explain."""
+    if foreign_ids:
+        subject.logger().warning(
+            "Another operator of the same name keeps progress here, for %s, and each undoes the other's. "
+            "Give one of them a --name of its own.",
+            ", ".join(sorted(foreign_ids)),
+        )

@@ -61,6 +61,8 @@ class Reconciler:
         memory = self._memory(request, snapshot, handlers)
         if request.hookop:
             memory.outbox.settle(request.hookop)
+        if not handlers.written:  # it only watches this kind, whose annotations may be another operator's
+            return Verdict().reply_to(request)
         if memory.is_stale(body, self._services.clock()):
             return Verdict(delay=_STALE_RETRY).reply_to(request)
         try:
@@ -149,6 +151,8 @@ class Reconciler:
         situation = Situation(snapshot, progress, memory.resumes, now, has_finalizer, contested)
         planned = plan(situation, handlers.changing, matcher)
         memory.resumes = planned.resumes
+        if progress and planned.progress and not contested:
+            notices.rivalled(subject, progress.handlers.keys() - planned.progress.handlers.keys())
         if planned.settled and memory.offered is None:
             memory.contested = None  # whatever was on its way has nothing left to spoil
         if planned.runs:

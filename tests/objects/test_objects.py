@@ -10,7 +10,7 @@ import pytest
 import hookop
 from hookop.core import storage
 from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
-from tests.support.objects import FINALIZER, PROGRESS, SEQ, annotations, pass_a_marker, wait_for_state
+from tests.support.objects import FINALIZER, PROGRESS, SEQ, annotations, logged, pass_a_marker, wait_for_state
 
 
 def record_changes(resource, calls, **options):
@@ -202,6 +202,25 @@ def test_two_operators_share_an_object_without_waking_each_other(cluster, run_op
     assert sorted(body["metadata"]["finalizers"]) == ["acme.hookop.dev/finalizer", FINALIZER]
     cluster.delete("widgets", "w")
     cluster.wait_gone("widgets", "w")
+
+
+def test_two_operators_of_one_name_are_told_so(cluster, run_operator, caplog):
+    for handler_id in ("ours", "theirs"):
+        hookop.on.update("widgets", id=handler_id, registry=(registry := hookop.OperatorRegistry()))(lambda: None)
+        run_operator(registry, webhook=False)
+    cluster.create("widgets", "w")
+    assert "--name" in logged(caplog, "Another operator of the same name")
+
+
+def test_an_operator_that_only_watches_a_kind_leaves_its_objects_alone(cluster, run_operator, registry):
+    hookop.on.delete("widgets")(lambda: None)
+    owner = run_operator(registry)
+    cluster.create("widgets", "w")
+    before = cluster.wait_converged("widgets", "w")
+    owner.stop()
+    hookop.on.event("widgets", registry=(watcher := hookop.OperatorRegistry()))(lambda: None)
+    run_operator(watcher, webhook=False)
+    assert cluster.get("widgets", "w") == before
 
 
 def test_a_deployments_annotations_do_not_disturb_its_replica_sets(registry, calls):
