@@ -6,6 +6,7 @@ import pytest
 
 from hookop.testing import wait_until
 from tests.support.frameworks import Stage
+from tests.support.processes import run_hookop
 
 pytestmark = pytest.mark.usefixtures("kinds")
 
@@ -107,6 +108,9 @@ def test_hookop_finishes_what_kopf_began_and_kopf_can_take_it_back(cluster, tmp_
     }
 
     stage.forget()
+    if storage == "default":  # as the guide has it; the others show that kopf ignores hookop's annotations
+        assert run_hookop("release", "cogs.test.example", "--keep-finalizers").returncode == 0
+        assert "hookop.dev/progress" not in cluster.get("cogs", "new")["metadata"]["annotations"]
     cluster.patch("cogs", "new", spec={"size": 5})
     with stage.run("kopf", *arguments):
         cogs.wait_handled("new", 5)

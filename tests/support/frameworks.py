@@ -24,7 +24,6 @@ class Stage:
             "KUBECONFIG": str(cluster.kubeconfig),
             "JOURNAL": str(self._journal),
             "PYTHONPATH": str(OPERATORS),
-            "PYTHONDONTWRITEBYTECODE": "1",
             **{key: str(value) for key, value in env.items()},
         }
 
