@@ -23,12 +23,12 @@ class LoginError(hookop.PermanentError):
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionInfo(hookop.ConnectionInfo):
-    trust_env: bool = False
+    trust_env: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.trust_env:
-            no_effect_once("ConnectionInfo(trust_env=)", "name the proxy in proxy_url")
+        if not self.trust_env:
+            no_effect_once("ConnectionInfo(trust_env=False)", "HTTPS_PROXY always applies; see NO_PROXY")
 
 
 class AiohttpSession:

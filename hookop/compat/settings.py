@@ -72,7 +72,7 @@ class Watching(native.WatchingSettings):
 class Networking(native.NetworkingSettings):
     error_backoffs: Iterable[float] = _inert(_fibonacci(8), _ENDLESS)
     enforce_retry_after: bool = _inert(False, _ENDLESS)
-    trust_env: bool = _inert(False, "name a proxy in the kubeconfig, or in a login handler's proxy_url")
+    trust_env: bool = _inert(True, "HTTPS_PROXY always applies; list the API server in NO_PROXY to avoid it")
 
 
 @dataclass
