@@ -7,7 +7,7 @@ as Metacontroller never would.
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator
 
 from hookop.core.documents import Object
 from hookop.core.families import Family, ungrouped
@@ -39,15 +39,9 @@ _AFTER_RESTART = 1.0
 
 
 class Server(Operator):
-    def __init__(
-        self,
-        registry: OperatorRegistry,
-        options: Options,
-        environment: Environment | None = None,
-        more_features: Sequence[Callable[[Parts], Feature]] = (),
-    ) -> None:
+    def __init__(self, registry: OperatorRegistry, options: Options, environment: Environment | None = None) -> None:
         check_needs_no_loop(registry)
-        super().__init__(registry, options, environment, more_features)
+        super().__init__(registry, options, environment)
         children = next(feature for feature in self.features if isinstance(feature, Children))
         children.writes_children = False
         self.features.append(_Served(self.parts, children))

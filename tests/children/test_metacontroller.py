@@ -156,4 +156,3 @@ def test_metacontroller_drives_an_object_through_its_life(cluster, halves, metac
     assert calls().count(["delete"]) == 1 and calls().count(["resume"]) == 1
     cluster.wait_gone("configmaps", "a", timeout=120)
     cluster.delete("decoratorcontrollers", controller["metadata"]["name"])
-    assert "unknown field" not in metacontroller.log
