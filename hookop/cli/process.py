@@ -14,6 +14,8 @@ def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> Non
     """The first SIGTERM or Ctrl-C sets the event that `work` is given; a second ends the process at once."""
     import uvloop
 
+    from hookop.runtime.tuning import tune_process
+
     async def main() -> None:
         stop, loop, stopping = asyncio.Event(), asyncio.get_running_loop(), False
 
@@ -28,6 +30,7 @@ def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> Non
             signal.signal(number, signalled)  # not through the loop, which a handler may be blocking
         await work(stop)
 
+    tune_process()
     # Not asyncio.run, which would wait for a sync handler that has outlasted its grace period.
     uvloop.new_event_loop().run_until_complete(main())
 
