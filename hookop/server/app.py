@@ -12,6 +12,7 @@ from hookop.kube.client import Client
 from hookop.server import admitting, describing, objects, overview, pages, probes, reconciling, stamping
 from hookop.server.auth import Reviews
 from hookop.server.refusals import explain_refusals
+from hookop.server.shortcut import StampShortcut
 from hookop.server.state import ServerState
 
 
@@ -46,10 +47,8 @@ def routed(**options: Any) -> FastAPI:
         redirect_slashes=False,
         **options,
     )
-    # Routes are tried in order, and the stamp is on every write's path.
-    documentation, app.router.routes[:] = list(app.router.routes), []
     for module in (stamping, admitting, reconciling, objects, overview, probes, pages):
         app.include_router(module.router)
-    app.router.routes.extend(documentation)
+    app.add_middleware(StampShortcut)
     explain_refusals(app)
     return app

@@ -1,5 +1,6 @@
 """A long list and admission share one event loop."""
 
+import asyncio
 import base64
 import json
 import statistics
@@ -14,7 +15,9 @@ from hookop.core import storage
 from hookop.core.bases import Base
 from hookop.core.keys import Identity
 from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
+from hookop.inspection.inspector import Inspector
 from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
 from tests.rest.support import listed
 from tests.support.crds import crd
@@ -70,3 +73,20 @@ def test_admission_goes_on_while_ten_thousand_objects_are_listed(registry, conne
     assert [item["name"] for item in items] == [f"w{n:05}" for n in range(COUNT)]
     assert all(item["converged"] for item in items)
     assert len(waits) > 5 * COUNT / PAGE, "a page let fewer than five reviews through"
+
+
+def test_reporting_on_a_page_lets_other_requests_have_turns():
+    class Instant:
+        async def get(self, *_):
+            return {"metadata": {}, "items": [converged_widget(f"w{n}") for n in range(100)]}
+
+    async def turns_meanwhile():
+        inspector = Inspector(Instant(), Identity(), Resource("test.example", "v1", "widgets"))
+        reporting, turns = asyncio.create_task(inspector.page(None, 100, None)), 0
+        while not reporting.done():
+            turns += 1
+            await asyncio.sleep(0)
+        assert len(reporting.result()[0]) == 100
+        return turns
+
+    assert asyncio.run(turns_meanwhile()) >= 10
