@@ -9,6 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py
 
 test: $(VENV)/.installed
+	$(BIN)/python -m compileall -q hookop  # many tests start it afresh
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.installed
@@ -29,6 +30,7 @@ chaos: $(VENV)/.installed
 	REFUSAL_SECONDS=65 $(BIN)/pytest -n 2 tests/faults -k every_write_is_refused
 
 bench: $(VENV)/.installed
+	$(BIN)/python -m compileall -q hookop
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed: pyproject.toml constraints.txt

@@ -13,6 +13,7 @@ from typer import Option
 from hookop import logs
 from hookop.cli import flags
 from hookop.cli.process import exit_despite_threads, run_until_signalled
+from hookop.core.documents import Object
 from hookop.core.keys import DEFAULT_NAME
 from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
@@ -94,7 +95,7 @@ def start_operator(files: list[Path] | None, modules: list[str] | None, options:
 def dev(
     files: flags.Files = None,
     modules: flags.Modules = None,
-    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="Manifests to apply first, such as CRDs.")] = None,
+    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="CRDs and objects to apply.")] = None,
     name: flags.Name = DEFAULT_NAME,
     listen: flags.Listen = "127.0.0.1:0",
     no_webhook: flags.NoWebhook = False,
@@ -125,21 +126,33 @@ def dev(
             print(f"    alias kubectl={shlex.quote(str(plane.binaries / 'kubectl'))}")
         print("\nCtrl-C stops the cluster and deletes its data.\n", flush=True)
 
-        async def print_link() -> None:
+        async def apply_all(some: list[Object]) -> None:
+            async with Client(DefaultLogin(kubeconfig)) as client:
+                await applying.apply(client, some, "default")
+
+        async def greet(custom: list[Object]) -> None:
             while operator.serving is None:  # noqa: ASYNC110 - once, for a few milliseconds
                 await asyncio.sleep(0.02)
             # In the fragment, which a browser sends to no server. The token dies with this cluster.
             print(f"Status page: {operator.serving.url}/#token={plane.token}", flush=True)
             print("(Its certificate is self-signed, so your browser will ask.)\n", flush=True)
+            await operator.ready.wait()
+            await apply_all(custom)
 
         async def work(stop: asyncio.Event) -> None:
-            async with Client(DefaultLogin(kubeconfig)) as client:
-                await applying.apply(client, manifests, "default")
-            linking = asyncio.create_task(print_link())
-            try:
-                await operator.run(stop)
-            finally:
-                linking.cancel()
+            # Custom objects wait for the webhook, so that they are created as they would be in a real cluster.
+            defined = [each.get("spec") or {} for each in manifests if each["kind"] == "CustomResourceDefinition"]
+            groups = {spec.get("group") for spec in defined}
+            custom = [each for each in manifests if each["apiVersion"].partition("/")[0] in groups]
+            await apply_all([each for each in manifests if each not in custom])
+            running = asyncio.create_task(operator.run(stop))
+            greeting = asyncio.create_task(greet(custom))
+            await asyncio.wait([running, greeting], return_when=asyncio.FIRST_COMPLETED)
+            if not greeting.cancel() and greeting.exception():
+                stop.set()
+                await running
+                greeting.result()
+            await running
 
         run_until_signalled(work)
     exit_despite_threads(0)

@@ -46,6 +46,7 @@ def test_installed_outside_the_checkout_dev_runs_an_example_and_leaves_nothing(t
     dev = spawn(*DEV, command=[venv / "bin/hookop"], cwd=folder, env={"PYTHONPATH": ""}).wait_ready()
     kubeconfig = Path(re.search(r"export KUBECONFIG=(\S+)", dev.log)[1])
     with Cluster(kubeconfig) as cluster:
+        assert cluster.wait_converged("databases", "orders")["metadata"]["annotations"]["hookop.dev/seq"] == "1"
         cluster.patch("databases", "orders", spec={"size": 2})
         assert cluster.wait_converged("databases", "orders")["status"] == {"provision": {"size": 2}}
     assert len(processes_naming(str(kubeconfig.parent))) >= 3
