@@ -84,10 +84,11 @@ def test_a_condition_that_another_sets_at_the_same_moment_is_kept(cluster, start
         return await write(*arguments)
 
     monkeypatch.setattr(Conditions, "_write", overtaken)
-    start()
     cluster.create("widgets", "w", spec={})
+    cluster.patch("widgets", "w", subresource="status", status={"conditions": [{"type": "Early", "status": "True"}]})
+    start()
     wait_condition(cluster, "widgets", "True")
-    assert list(conditions(cluster.get("widgets", "w"))) == ["First", "Second", "Reconciled"]
+    assert list(conditions(cluster.get("widgets", "w"))) == ["Early", "First", "Second", "Reconciled"]
 
 
 def test_a_sync_handler_that_sets_the_whole_list_starts_no_fight(cluster, start, audit):

@@ -1,5 +1,6 @@
 """Seeing and triggering objects over REST."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -10,6 +11,9 @@ from hookop.core.keys import Identity
 from hookop.core.resources import Resource
 from hookop.core.standing import standing
 from hookop.handlers.catalog import Catalog
+from hookop.inspection.inspector import Inspector
+from hookop.kube.client import Client
+from hookop.kube.credentials import DefaultLogin
 from hookop.testing import wait_until
 from tests.rest.support import listed, metric, names, wait_state
 from tests.support.accounts import rule, token_for
@@ -154,19 +158,23 @@ def test_a_handler_that_an_upgrade_adds_is_pending_before_it_is_stored(cluster, 
     assert not found.converged
 
 
-def test_no_trigger_is_lost_among_several_at_once(cluster, registry, run_operator, connect, editor, widgets, calls):
+def test_no_trigger_is_lost_among_several_at_once(cluster, registry, run_operator, calls):
     ids = [f"step{n}" for n in range(6)]
     for key in ids:
         hookop.on.create("widgets", id=key, param=key)(lambda param: calls.add(param))
-    http = connect(run_operator(registry), editor)
     cluster.create("widgets", "w", spec={})
-    cluster.wait_converged("widgets", "w")
+    run_operator(registry).stop()
     calls.clear()
-    with ThreadPoolExecutor(len(ids)) as pool:
-        replies = pool.map(lambda key: http.post(f"{widgets}/w/reconcile", json={"handlers": [key]}), ids)
-        assert {reply.status_code for reply in replies} == {202}
+
+    async def trigger_each():
+        async with Client(DefaultLogin()) as client:
+            inspector = Inspector(client, Identity(), Resource("test.example", "v1", "widgets"))
+            await asyncio.gather(*(inspector.trigger(cluster.namespace, "w", [key]) for key in ids))
+
+    asyncio.run(trigger_each())
+    run_operator(registry)
     cluster.wait_converged("widgets", "w")
-    assert {call.handler for call in calls} == set(ids)
+    assert [call.handler for call in calls] == ids
 
 
 def test_a_standby_is_ready_answers_and_takes_a_trigger_that_outlasts_the_leader(
