@@ -24,7 +24,6 @@ from hookop.runtime.operator import Operator
 from hookop.runtime.options import Options
 from hookop.wire import (
     ChildKind,
-    LoopReport,
     Named,
     Reconcile,
     ReconcileReply,
@@ -33,8 +32,8 @@ from hookop.wire import (
     WatchPlan,
 )
 
-# By then the watch has brought any object that exists.
-_UNSEEN_SECONDS = 60
+# Longer than the caller's watch may lag behind this process's.
+_TOMBSTONE_SECONDS = 600
 _AFTER_RESTART = 1.0
 
 
@@ -52,7 +51,7 @@ class _Served(Feature):
         super().__init__(parts)
         self._children = children
         self._inherited: set[str] = set()
-        self._unseen: dict[str, asyncio.Task[None]] = {}
+        self._deleted: set[str] = set()
         self._draining = False
 
     def wrap(self, reconcile: Reconcile) -> Reconcile:
@@ -71,8 +70,6 @@ class _Served(Feature):
             yield
         finally:
             parts.state.watch_plan = None
-            for task in self._unseen.values():
-                task.cancel()
 
     async def draining(self) -> None:
         self._draining = True
@@ -83,39 +80,25 @@ class _Served(Feature):
         body, handlers = request.object, self.parts.catalog.for_object(request.object)
         if handlers is None or (request.hookop and request.hookop.gone):
             return await self._inner(request)
-        if not self.parts.coverage.covers(body):  # Metacontroller watches every namespace
+        # Metacontroller watches every namespace. And any loop may still bring an object that has been forgotten
+        # here, whose handlers would then run again.
+        if not self.parts.coverage.covers(body) or body["metadata"]["uid"] in self._deleted:
             reply = Verdict(finalizer=False if request.finalizing else None).reply_to(request)
             reply.attachments = [echo(child) for child in ungrouped(request.attachments)]
             return reply
-        key, uid = Key.of(handlers.resource, body), body["metadata"]["uid"]
-        if not self._exists(key, uid) and uid not in self._unseen:
-            self._unseen[uid] = asyncio.create_task(self._forget_unless_seen(key, body))
         reply = await self._inner(request)
         if not (reply.hookop and (reply.hookop.running or reply.hookop.preparing)):
-            self.parts.controller.had_first_pass(key)
+            self.parts.controller.had_first_pass(Key.of(handlers.resource, body))
         if self._draining and not request.hookop:  # nothing else would bring the object to the next process
             reply.resync_within(_AFTER_RESTART)
         return reply
 
-    def _exists(self, key: Key, uid: str) -> bool:
-        entry = self.parts.cache.get(key) if key.resource in self.parts.cache.resources else None
-        return entry is not None and entry.uid == uid
-
-    async def _forget_unless_seen(self, key: Key, body: Object) -> None:
-        """A call that comes after the object's deletion must not leave a memory for ever."""
-        await asyncio.sleep(_UNSEEN_SECONDS)
-        del self._unseen[body["metadata"]["uid"]]
-        # While the watch is down, not having seen an object says nothing.
-        watching = not any(watch.failing_since for watch in self.parts.controller.watches)
-        if watching and not self._exists(key, body["metadata"]["uid"]):
-            await self._inner(ReconcileRequest(object=body, finalizing=True, hookop=LoopReport(gone=True)))
-
     def _seen(self, resource: Resource, event_type: str | None, body: Object) -> None:
         uid, handlers = body["metadata"]["uid"], self.parts.catalog.for_object(body)
-        if unseen := self._unseen.pop(uid, None):
-            unseen.cancel()
         if event_type == "DELETED":
             self._inherited.discard(uid)
+            self._deleted.add(uid)
+            asyncio.get_running_loop().call_later(_TOMBSTONE_SECONDS, self._deleted.discard, uid)
         elif event_type is None and handlers and handlers.written:
             self._inherited.add(uid)
         elif event_type is None:

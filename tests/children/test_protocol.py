@@ -128,14 +128,17 @@ def test_an_object_in_another_namespace_is_left_alone_and_let_go(cluster, client
     assert not calls
 
 
-def test_the_server_forgets_an_object_that_is_gone_though_nobody_tells_it(cluster, registry, halves):
-    hookop.on.create("widgets", id="create")(lambda: None)
+def test_a_deleted_object_is_forgotten_and_a_late_call_for_it_runs_nothing(cluster, registry, halves, calls):
+    hookop.on.create("widgets", id="create")(lambda: calls.add("create"))
     server = halves.serve(registry, webhook=False)
-    hook(halves.client(server), cluster.create("widgets", "w"))
+    client, widget = halves.client(server), cluster.create("widgets", "w")
+    hook(client, widget)
     memories = server._operator.parts.reconciler._memories
     assert memories
     cluster.delete("widgets", "w")
     wait_until(lambda: not memories, "the memory to go")
+    hook(client, widget)
+    assert len(calls) == 1 and not memories
 
 
 def test_customize_names_the_related_objects(cluster, client):
