@@ -11,7 +11,7 @@ from hookop.core.resources import Marker, Resource
 from hookop.handlers import options as _options
 from hookop.handlers import registry as _registry
 from hookop.handlers.declarations import Declaration, Kind, check_options
-from hookop.handlers.signatures import Function
+from hookop.handlers.signatures import Function, describe
 from hookop.handlers.subhandlers import register, subhandler
 
 __all__ = [
@@ -131,6 +131,11 @@ def _declare(kind: Kind, words: Sequence[_Word] | None, options: Mapping[str, An
     def decorate(fn: _F) -> _F:
         registry = options.get("registry") or _registry.get_default_registry()
         _registry.add(registry, Declaration.of(kind, fn, words, options))
+        _registry.expect_use(registry, decorate, None)
         return fn
 
+    # A function may select resources, so only a decorator that is never applied shows that it was the handler.
+    if words and callable(words[0]):
+        complaint = f'{describe(words[0])}: @on.{kind} needs a resource, as in @on.{kind}("databases").'
+        _registry.expect_use(options.get("registry") or _registry.get_default_registry(), decorate, complaint)
     return decorate

@@ -163,7 +163,7 @@ def load_handlers(files: list[Path] | None, modules: list[str] | None) -> Operat
         raise OperatorError("Name a file with handlers, or a module with -m.")
     load(files or (), modules or ())
     registry = registries.get_default_registry()
+    registries.check(registry)
     if not registries.declared(registry):
         raise OperatorError(f"No handler is declared in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")
-    registries.check(registry)
     return registry

@@ -1,7 +1,7 @@
 """The records of one pass, as the outcomes of its handlers come in."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,6 +71,18 @@ class Ledger:
                 before, after = self._snapshot.view(record.path, key), patched.view(record.path, key)
                 if before.digest != after.digest and not record.has_news(before):
                     book[key] = replace(record, echo=after.digest)
+
+    def records(self) -> Iterator[tuple[str, Record]]:
+        """Every record that a change to its scope could make due."""
+        for book in (self._handlers, self._deletion, self._resuming):
+            for key, record in book.items():
+                if record.base or record.attempts.state in (State.RETRYING, State.FAILED):
+                    yield key, record
+
+    def take_for_echo(self, key: str, record: Record, digest: str) -> None:
+        for book in (self._handlers, self._deletion, self._resuming):
+            if book.get(key) is record:
+                book[key] = replace(record, echo=digest)
 
     @property
     def progress(self) -> Progress:

@@ -6,6 +6,8 @@ from hookop.core.progress import Attempts, State
 
 # The log has the whole error; progress has many records to fit.
 _MAX_ERROR_LENGTH = 400
+# A delay of zero means now, but not for ever: after so many failures the least delay grows to a second.
+_FREE_RETRIES = 10
 # Keeps an infinite delay storable.
 _MAX_DELAY = 10 * 365 * 86_400.0
 
@@ -29,6 +31,8 @@ def succeeded(attempts: Attempts, now: float) -> Attempts:
 def failed(attempts: Attempts, error: str, delay: float | None, limits: Limits, now: float) -> Attempts:
     """Another try after `delay`, unless that is None or the limits are spent."""
     failures = attempts.failures + 1
+    if delay is not None and failures > _FREE_RETRIES:
+        delay = max(delay, min(0.01 * (failures - _FREE_RETRIES) ** 2, 1.0))
     if delay is not None and limits.retries is not None and failures >= limits.retries:
         error, delay = f"gave up after {failures} attempts: {error}", None
     if delay is not None and limits.timeout is not None and now + delay - (attempts.started or now) >= limits.timeout:

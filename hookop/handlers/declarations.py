@@ -12,7 +12,7 @@ from hookop.core.resources import Selector
 from hookop.core.retries import Limits
 from hookop.errors import DeclarationError
 from hookop.handlers.arguments import Arguments
-from hookop.handlers.filters import Filter
+from hookop.handlers.filters import Filter, Presence
 from hookop.handlers.invocation import ErrorsMode, Policy
 from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
 
@@ -142,8 +142,9 @@ def _filter(kind: Kind, path: Path, options: Mapping[str, Any]) -> Filter:
     if value is not None and not (old is None and new is None):
         raise ValueError("give value=, or old= and new=, but not both")
     labels, annotations = (dict(options.get(key) or {}) for key in ("labels", "annotations"))
-    if None in (*labels.values(), *annotations.values()):
-        raise ValueError("None is no filter for a label or an annotation: use PRESENT or ABSENT")
+    for key, wanted in (*labels.items(), *annotations.items()):
+        if not (isinstance(wanted, str | Presence) or callable(wanted)):
+            raise ValueError(f"{key!r} can never be {wanted!r}: use a string, PRESENT, ABSENT or a function")
     when = Signature.of(options["when"]) if options.get("when") is not None else None
     if any(map(is_async, (options.get("when"), value, old, new, *labels.values(), *annotations.values()))):
         raise ValueError("a filter must be a plain function, not an async one")

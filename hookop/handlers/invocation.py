@@ -46,6 +46,8 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException, policy: Policy, default_backoff: float) -> "Failure":
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # as from a task group
+            error = error.exceptions[0]
         if isinstance(error, TemporaryError):
             return cls(str(error) or type(error).__name__, _seconds(error.delay, default_backoff))
         if isinstance(error, PermanentError):
@@ -92,7 +94,7 @@ def is_own_failure(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return task is not None and not task.cancelling()
-    return isinstance(error, Exception | SystemExit)
+    return not isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
 def attempt_arguments(attempts: Attempts, now: float) -> dict[str, Any]:

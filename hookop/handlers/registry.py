@@ -34,10 +34,18 @@ class OperatorRegistry:
 
     def __init__(self) -> None:
         self._declarations: list[Declaration] = []
+        self._unapplied: dict[object, str] = {}
 
 
 def add(registry: OperatorRegistry, declaration: Declaration) -> None:
     registry._declarations.append(declaration)
+
+
+def expect_use(registry: OperatorRegistry, decorator: object, complaint: str | None) -> None:
+    """Have `check` raise the complaint, until this is called again with None."""
+    registry._unapplied.pop(decorator, None)
+    if complaint:
+        registry._unapplied[decorator] = complaint
 
 
 def declared(registry: OperatorRegistry, *kinds: Kind) -> list[Declaration]:
@@ -47,6 +55,8 @@ def declared(registry: OperatorRegistry, *kinds: Kind) -> list[Declaration]:
 
 def check(registry: OperatorRegistry) -> None:
     """Find what can be found without a cluster."""
+    for complaint in registry._unapplied.values():
+        raise DeclarationError(complaint)
     seen: dict[object, Declaration] = {}
     indices = {declaration.id for declaration in declared(registry, Kind.INDEX)}
     if taken := sorted(indices & _NO_INDEX_NAMES):

@@ -1,6 +1,6 @@
 """Sub-handlers: steps of one handler, each with a record of its own."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
@@ -21,19 +21,28 @@ class Parent(Protocol):
 current_parent: ContextVar[Parent] = ContextVar("hookop_parent")
 
 
-async def execute(*, fns: Mapping[Any, Function] | Iterable[Function] | None = None) -> None:
+def execute(*, fns: Mapping[Any, Function] | Iterable[Function] | None = None) -> Coroutine[Any, Any, None]:
     """Run sub-handlers now: `fns` by id, or else those registered so far.
 
     Returns when all have succeeded. Otherwise it raises, and the calling handler is retried for the rest.
+    If it is not awaited, as in a plain `def`, they run when the calling handler returns.
     """
     parent = _parent("execute")
     if fns is None:
-        declarations, parent.registered = parent.registered, []
+        declarations = list(parent.registered)
     elif isinstance(fns, Mapping):
         declarations = [Declaration.of(Kind.SUB, fn, None, {"id": key}) for key, fn in fns.items()]
     else:
         declarations = [Declaration.of(Kind.SUB, fn, None, {}) for fn in fns]
-    await parent.execute(declarations)
+    if fns is not None:
+        parent.registered.extend(declarations)
+
+    async def now() -> None:
+        taken = set(declarations)
+        parent.registered = [each for each in parent.registered if each not in taken]
+        await parent.execute(declarations)
+
+    return now()
 
 
 def register(fn: F, **options: Unpack[SubOptions]) -> F:

@@ -1,7 +1,11 @@
 """How a request to the API server fails, and how long to wait before the next."""
 
 import random
+import re
 from typing import Any
+
+# A patch that gives an object the wrong shape is answered with the whole object, which may be a Secret.
+_QUOTED_OBJECT = re.compile(r'(?<=patch: )Invalid value: "[^"\\]*(?:\\.[^"\\]*)*": ')
 
 
 class KubeError(Exception):
@@ -21,7 +25,7 @@ class ApiError(KubeError):
         status = status if isinstance(status, dict) else {}
         self.code = code
         self.reason = str(status.get("reason") or "")
-        self.message = str(status.get("message") or "no message")
+        self.message = _QUOTED_OBJECT.sub("", str(status.get("message") or "no message")).strip()
         self.details: dict[str, Any] = status.get("details") or {}
         self.retry_after = retry_after or self.details.get("retryAfterSeconds")
         super().__init__(f"{code} {self.reason}".strip() + f": {self.message}")

@@ -35,6 +35,14 @@ class _SubsUnfinished(BaseException):
         self.outcome = outcome
 
 
+def _unfinished_subs(error: BaseException) -> list[Attempts]:
+    """Empty unless sub-handlers are all that went wrong, as also in a task group of `execute` calls."""
+    if isinstance(error, BaseExceptionGroup):
+        inner = [_unfinished_subs(each) for each in error.exceptions]
+        return [outcome for outcomes in inner for outcome in outcomes] if all(inner) else []
+    return [error.outcome] if isinstance(error, _SubsUnfinished) else []
+
+
 class Call:
     def __init__(self, pass_: "Pass", run: Run[Handler]) -> None:
         self.pass_, self.run = pass_, run
@@ -66,9 +74,9 @@ class Call:
         self._rejection = why
         if not self._finished:
             return
-        policy, subject = self._declaration.policy, self.pass_.subject
+        policy = self._declaration.policy
         delay = policy.backoff if policy.backoff is not None else self.pass_.settings.execution.default_backoff
-        message = subject.scrub(f"the API server rejected its result or patch: {why}")
+        message = self.pass_.scrub(f"the API server rejected its result or patch: {why}")
         outcome = retries.failed(self._attempts, message, delay, policy.limits, self.pass_.clock())
         self.pass_.ledger.retract(self.run, self._planned, outcome)
         _Step(self, self._declaration, self.run.handler.id, self.run.view, self.run.old).report(outcome, 0)
@@ -91,18 +99,18 @@ class _Step:
                 raise filter_error
             self._call.send(result_patch(self._id, await self._invoke(attempts)))
             outcome = retries.succeeded(attempts, clock())
-        except _SubsUnfinished as stop:
-            self._send_patch_anyway()
-            outcome = self._waiting_for(stop.outcome, attempts)
         except BaseException as error:
             if not is_own_failure(error):
                 raise
             self._send_patch_anyway()
-            failure = Failure.of(error, policy, self._pass.settings.execution.default_backoff)
-            if failure.unexpected and policy.errors is ErrorsMode.IGNORED:
+            if not (subs := _unfinished_subs(error)):
+                failure = Failure.of(error, policy, self._pass.settings.execution.default_backoff)
+            if failure is None:
+                outcome = self._waiting_for(min(subs, key=lambda sub: (not sub.unfinished, sub.due or 0)), attempts)
+            elif failure.unexpected and policy.errors is ErrorsMode.IGNORED:
                 outcome = retries.succeeded(attempts, clock())
             else:
-                message = self._pass.subject.scrub(failure.message)
+                message = self._pass.scrub(failure.message)
                 outcome = retries.failed(attempts, message, failure.delay, policy.limits, clock())
         self.report(outcome, clock() - began, failure)
         return outcome

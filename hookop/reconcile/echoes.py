@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hookop.core.diff import diff
 from hookop.core.documents import Path
+from hookop.core.progress import Record, State
 from hookop.core.snapshot import Snapshot
 from hookop.reconcile.passes import Pass
 
@@ -24,12 +25,7 @@ class Echo:
         """Set where nothing but the writes of the pass that is `done` has put handlers behind in `snapshot`."""
         if not done.patched_paths:
             return None
-        changed = [
-            record.path + item.field
-            for key, record in done.ledger.progress.handlers.items()
-            if record.base and not record.skipped and record.has_news(view := snapshot.view(record.path, key))
-            for item in diff(done.snapshot.view(record.path, key).value, view.value)
-        ]
+        changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
         if not changed or not all(_touched(path, done.patched_paths) for path in changed):
             return None
         streak = last.streak + 1 if last else 1
@@ -42,12 +38,32 @@ class Echo:
                 streak,
                 delay,
             )
-        paths = tuple({record.path for record in done.ledger.progress.handlers.values()})
+        paths = tuple({record.path for _, record in done.ledger.records()})
         return cls(streak, now + delay, paths, _state(snapshot, paths))
 
     def holds(self, snapshot: Snapshot, now: float) -> bool:
         """Anyone else's edit, a trigger or a deletion ends the wait."""
         return now < self.until and self.seen == _state(snapshot, self.paths)
+
+
+def correct_echoes(done: Pass, snapshot: Snapshot) -> None:
+    """The API server prunes and defaults, so a patch may have left a scope other than the pass expected.
+
+    Only for handlers that will run again anyway: should this mistake a user's edit for an echo, it is late, not lost.
+    """
+    for key, record in list(done.ledger.records()):
+        if record.attempts.state is State.RETRYING and record.echo:
+            changed = _news(done, snapshot, key, record)
+            if changed and all(_touched(path, done.patched_paths) for path in changed):
+                done.ledger.take_for_echo(key, record, snapshot.view(record.path, key).digest)
+
+
+def _news(done: Pass, snapshot: Snapshot, key: str, record: Record) -> list[Path]:
+    """Where the record's scope has changed since the pass began, if that puts it behind."""
+    view = snapshot.view(record.path, key)
+    if record.skipped or not record.has_news(view):
+        return []
+    return [record.path + item.field for item in diff(done.snapshot.view(record.path, key).value, view.value)]
 
 
 def _touched(path: Path, patched: set[Path]) -> bool:

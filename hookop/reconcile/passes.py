@@ -36,6 +36,8 @@ class Services:
     clock: Callable[[], float] = time.time
     read: Callable[[Resource, Object], Awaitable[Object | None]] | None = None
     """Fetches an object afresh; None if that fails."""
+    under_way: dict[tuple[object, ...], "Pass"] = field(default_factory=dict)
+    """The running passes, by their objects' names."""
 
 
 class Pass:
@@ -60,7 +62,13 @@ class Pass:
         self._patched = snapshot.body
         self._statuses: list[Object] = []
         self._deadline: asyncio.TimerHandle | None = None
+        self._under_way = services.under_way
+        self._under_way[name_of(snapshot.body)] = self
         self.task = asyncio.create_task(self._run())
+
+    def scrub(self, text: str) -> str:
+        """The text without the object's secret values, those that handlers have just set included."""
+        return self.subject.with_body(self._patched).scrub(self.subject.scrub(text))
 
     def send(self, patch: Object, rejected: Rejected) -> None:
         paths = {path for path, _ in leaves(patch)}
@@ -98,6 +106,7 @@ class Pass:
                     self.ledger.expect_echo(self.snapshot.with_body(self._patched))
             self._summarize()
         finally:
+            del self._under_way[name_of(self.snapshot.body)]
             if self._deadline:
                 self._deadline.cancel()
 
@@ -113,6 +122,10 @@ class Pass:
         for reason in self.plan.involved:
             if not (tally := self.ledger.tally(reason)).left:
                 self.subject.logger(seq=self.snapshot.seq).info("%s finished: %s", NOUNS[reason], tally)
+
+
+def name_of(body: Object) -> tuple[object, ...]:
+    return body.get("apiVersion"), body.get("kind"), body["metadata"].get("namespace"), body["metadata"].get("name")
 
 
 def _beyond_metacontroller(path: Path) -> bool:

@@ -12,14 +12,15 @@ from hookop.handlers.catalog import Handler, Handlers
 from hookop.handlers.declarations import Kind
 from hookop.handlers.matching import Matcher
 from hookop.reconcile import notices
-from hookop.reconcile.echoes import Echo
+from hookop.reconcile.echoes import Echo, correct_echoes
 from hookop.reconcile.memory import Memory
-from hookop.reconcile.passes import Pass, Services
+from hookop.reconcile.passes import Pass, Services, name_of
 from hookop.reconcile.replies import Verdict
 from hookop.wire import ReconcileRequest
 
 # Kept free in the annotations, so that the stamp's counters can grow.
 _ROOM_FOR_COUNTERS = 256
+_NAMESAKE_POLL = 0.1
 
 
 class Visit:
@@ -38,7 +39,8 @@ class Visit:
         self._snapshot, self._subject = snapshot, subject
         subject.encoded  # noqa: B018 - raises for an object that is too deep, before anything walks it
         stored = storage.load_own(snapshot.progress_text, snapshot.uid)
-        self._stored, self._writes = (stored.progress, stored.writes) if stored else (None, 0)
+        self._stored = stored.progress if stored else None
+        self._writes = stored.writes if stored else 0
         services.observer.inspected(handlers.resource, snapshot, self._stored)
 
     async def decide(self, patience: float, *, may_begin: bool) -> Verdict:
@@ -46,6 +48,8 @@ class Visit:
         if last := memory.pass_:
             if self._snapshot.terminating and not last.snapshot.terminating:
                 last.abandon(self._services.environment.settings.execution.cancellation_grace)
+            if last.task.done() and last.patched_paths and not memory.outbox:
+                correct_echoes(last, self._snapshot)
             if self._is_over(last):
                 memory.resumes = last.ledger.resumes
                 memory.echo = Echo.after(memory.echo, last, self._snapshot, self._services.clock())
@@ -56,6 +60,8 @@ class Visit:
     def _begin(self) -> Pass | Verdict:
         snapshot, memory, now = self._snapshot, self._memory, self._services.clock()
         own_loop = self._request.hookop is not None
+        if self._services.under_way.get(name_of(snapshot.body)):  # a deleted namesake's work must not land last
+            return Verdict(delay=_NAMESAKE_POLL, preparing=True)
         if memory.echo and memory.echo.holds(snapshot, now):
             return Verdict(delay=memory.echo.until - now)
         if snapshot.terminating and not memory.terminating:

@@ -193,6 +193,27 @@ def test_a_crd_that_is_deleted_and_installed_again_is_watched_again(
     assert [call.handler for call in calls] == ["sized", "delete", "sized"]
 
 
+def test_a_change_is_not_lost_when_its_kind_is_briefly_not_served(cluster, registry, run_operator, gate):
+    @hookop.on.create("blinks", id="sized")
+    @hookop.on.update("blinks", id="sized")
+    def handler(spec):
+        gate.hold_sync()
+        return spec["size"]
+
+    cluster.apply(crd("Blink"))
+    operator = run_operator(registry)
+    cluster.create("blinks", "w", spec={"size": 1})
+    gate.wait_reached()
+    url, versions = cluster.url("blinks", "w"), crd("Blink")["spec"]["versions"]
+    cluster.patch("blinks", "w", spec={"size": 2})
+    cluster.patch("crd", "blinks.test.example", spec={"versions": [versions[0] | {"served": False}]})
+    wait_until(lambda: is_refused(lambda: cluster.request("GET", url)))
+    gate.open()
+    wait_until(lambda: not operator._operator.parts.controller.working, "the write to find nothing")
+    cluster.patch("crd", "blinks.test.example", spec={"versions": versions})
+    assert cluster.wait_converged("blinks", "w")["status"] == {"sized": 2}
+
+
 def test_an_outcome_outlives_a_restart_of_the_api_server(registry, calls, gate, caplog):
     @hookop.on.create("configmaps", labels={"ours": "yes"})
     @hookop.on.update("configmaps", labels={"ours": "yes"})

@@ -5,8 +5,10 @@ import logging
 import pytest
 
 import hookop
+from hookop.testing import wait_until
 from tests.support.crds import crd
 from tests.support.objects import (
+    FINALIZER,
     wait_for_state,
 )
 
@@ -117,3 +119,24 @@ def test_a_handler_that_exits_fails_like_any_other(cluster, registry, run_operat
     cluster.create("widgets", "w")
     assert wait_for_state(cluster, "async", "retrying").attempts.error == "SystemExit: 3"
     assert "StopIteration" in wait_for_state(cluster, "sync", "retrying").attempts.error
+
+
+@pytest.mark.parametrize(
+    ("patch", "reason"),
+    [
+        ({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}, "only dynamically provisioned pvc can be resized"),
+        ({"metadata": {"resourceVersion": "1"}}, "the object has been modified"),
+    ],
+    ids=["403", "409"],
+)
+def test_a_patch_that_can_never_be_stored_does_not_hold_up_the_object(cluster, registry, run_operator, patch, reason):
+    claims = "persistentvolumeclaims"
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    cluster.create(claims, "w", spec=spec)
+    cluster.patch(claims, "w", subresource="status", status={"phase": "Bound"})
+    hookop.on.create(claims, id="grow", param=patch)(lambda patch, param: patch.update(param))
+    hookop.on.delete(claims)(lambda: None)
+    run_operator(registry)
+    assert reason in wait_for_state(cluster, "grow", "retrying", claims).attempts.error
+    cluster.delete(claims, "w")
+    wait_until(lambda: FINALIZER not in cluster.get(claims, "w")["metadata"]["finalizers"])

@@ -30,7 +30,7 @@ def test_a_result_for_a_deleted_object_does_not_land_on_its_namesake(
         if spec["which"] == "old":
             await gate.hold()
         patch.metadata.labels["made-for"] = spec["which"]
-        calls.add("create")
+        calls.add("create", which=spec["which"])
         return {spec["which"]: True}
 
     @hookop.on.update(resource, field="spec")
@@ -42,11 +42,10 @@ def test_a_result_for_a_deleted_object_does_not_land_on_its_namesake(
     gate.wait_reached()
     cluster.delete(resource, "w")
     cluster.create(resource, "w", spec={"which": "new"})
-    cluster.wait_converged(resource, "w")
-    gate.open()
-    calls.wait_for("create", 2)
     pass_a_marker(cluster, resource, spec={"which": "marker"})
-    body = cluster.get(resource, "w")
+    gate.open()
+    body = cluster.wait_converged(resource, "w")
+    assert [call.which for call in calls.of("create")] == ["marker", "old", "new"]
     assert body["status"] == {"create": {"new": True}}
     assert body["metadata"]["labels"] == {"made-for": "new"}
     assert not calls.of("update")
@@ -135,6 +134,15 @@ def test_a_secrets_values_are_neither_stored_nor_logged(cluster, registry, run_o
     assert [secret for secret in values + encoded if secret in everything] == []
     assert failing.attempts.error == "ValueError: weak: [redacted]"
     assert calls.of("update")[0].old["data"] == {"password": hookop.UNKNOWN, "user": encoded[2]}
+
+
+def test_a_value_that_a_handler_fails_to_put_in_a_secret_is_not_quoted(cluster, registry, run_operator, caplog):
+    hookop.on.create("secrets", id="generate")(lambda patch: patch.update(data={"password": "not-base64!"}))
+    run_operator(registry)
+    cluster.create("secrets", "s")
+    error = wait_for_state(cluster, "generate", "retrying", "secrets", "s").attempts.error
+    assert "illegal base64 data" in error
+    assert "not-base64" not in error + caplog.text and "apiVersion" not in error
 
 
 def test_redacted_paths_are_stored_only_as_digests(cluster, registry, run_operator, calls):

@@ -2,11 +2,16 @@
 
 import time
 
+import pytest
+
 import hookop
 from hookop.testing import wait_until
+from tests.support.crds import crd
 from tests.support.objects import (
     handler_of,
     logged,
+    pass_a_marker,
+    wait_for_state,
 )
 
 
@@ -64,3 +69,24 @@ def test_a_handler_on_the_whole_status_is_not_woken_by_its_own_result(cluster, r
     cluster.patch("widgets", "w", subresource="status", status={"phase": "Up"})
     assert cluster.wait_converged("widgets", "w")["status"] == {"phase": "Up", "seen/status": 1}
     assert [call.new for call in calls] == [{"phase": "Up"}]
+
+
+@pytest.mark.parametrize("error", [hookop.TemporaryError("not yet", delay=3600), hookop.PermanentError("never")])
+def test_a_patch_that_the_schema_alters_makes_no_tight_loop(cluster, registry, run_operator, calls, caplog, error):
+    cluster.apply(crd("Pruned", spec_schema={"type": "object", "properties": {"known": {"type": "integer"}}}))
+
+    @hookop.on.create("pruneds", id="create")
+    def create(name, patch):
+        calls.add(name)
+        if name == "w":
+            patch.spec.update(known=len(calls), unknown=1)
+            raise error
+
+    run_operator(registry)
+    cluster.create("pruneds", "w", spec={})
+    if isinstance(error, hookop.PermanentError):
+        assert logged(caplog, "3 times in a row")
+    else:
+        wait_for_state(cluster, "create", "retrying", "pruneds")
+        pass_a_marker(cluster, "pruneds")
+        assert len(calls.of("w")) == 1

@@ -1,5 +1,7 @@
 """Rules 5 to 8, 11 and 12 of docs/promise.md, and the rerun annotation."""
 
+import asyncio
+
 import pytest
 
 import hookop
@@ -168,3 +170,29 @@ def test_the_rerun_annotation_runs_update_handlers_or_those_named(
         cluster.wait_converged("widgets", "w")
     pass_a_marker(cluster)
     assert [call.handler for call in calls] == ["create", "update", "create", "resume", "create"]
+
+
+def test_sub_handlers_in_a_task_group_are_retried_like_any_others(registry, run_operator, calls, edit):
+    def flaky(retry):
+        calls.add("flaky")
+        if retry == 0:
+            raise hookop.TemporaryError("not yet", delay=0.01)
+
+    @hookop.on.create("widgets")
+    async def parent():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(hookop.execute(fns={"flaky": flaky}))
+
+    run_operator(registry)
+    edit()
+    assert len(calls) == 2
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_sub_handlers_run_even_if_execute_is_not_awaited(registry, run_operator, edit):
+    @hookop.on.create("widgets", id="parent")
+    def parent():
+        hookop.execute(fns={"step": lambda: "ran"})
+
+    run_operator(registry)
+    assert edit()["status"] == {"parent/step": "ran"}

@@ -38,9 +38,10 @@ def refuse(tmp_path):
         ("def broken(:", ["Cannot import", "line 2", "SyntaxError"]),
         (f"{FINE}\n{FINE}", ["have the id 'fine'", "operator.py:2", "operator.py:4"]),
         ('@hookop.on.create("widgets")\ndef typo(spce): pass', ["typo", "'spce'", "Did you mean 'spec'?"]),
+        ("@hookop.on.create\ndef bare(): pass", ["bare", "needs a resource"]),
         ("", ["No handler is declared"]),
     ],
-    ids=["import", "syntax", "one id", "argument", "empty"],
+    ids=["import", "syntax", "one id", "argument", "no parentheses", "empty"],
 )
 def test_a_mistake_in_the_handler_file_is_named(refuse, source, expected):
     message = refuse(source)
@@ -56,6 +57,7 @@ def test_a_mistake_in_the_handler_file_is_named(refuse, source, expected):
         (lambda: hookop.on.update("widgets", new=1)(lambda: 0), "need field="),
         (lambda: hookop.on.update("widgets", field="spec..a")(lambda: 0), "is not a field path"),
         (lambda: hookop.on.update("widgets", retries="3")(lambda: 0), "retries= must be a number"),
+        (lambda: hookop.on.create("widgets", labels={"tier": 1})(lambda: 0), "'tier' can never be 1"),
         (lambda: hookop.register(lambda: 0), "works only inside"),
     ],
 )
