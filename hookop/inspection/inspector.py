@@ -20,7 +20,6 @@ from hookop.inspection.reports import ObjectReport
 from hookop.kube import listing
 from hookop.kube.client import Client
 from hookop.kube.failures import ApiError, KubeError, backoff
-from hookop.kube.outdated import is_outdated
 
 NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -87,7 +86,7 @@ class Inspector:
             try:
                 return self.report(await self.client.patch(self.resource.url(namespace, name), operations, query))
             except ApiError as error:
-                if not is_outdated(error):
+                if not error.outdated:
                     raise
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RefusedError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")

@@ -31,6 +31,11 @@ class ApiError(KubeError):
         super().__init__(f"{code} {self.reason}".strip() + f": {self.message}")
 
     @property
+    def outdated(self) -> bool:
+        """The object has gone or changed. A JSON patch's failed test is a 422 that names no cause."""
+        return self.code in (404, 409) or (self.code == 422 and not self.details.get("causes"))
+
+    @property
     def passing(self) -> bool:
         """The server's trouble rather than the request's."""
         return self.code in (408, 429) or self.code >= 500

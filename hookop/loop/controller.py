@@ -10,7 +10,7 @@ from hookop.core.families import Family
 from hookop.core.keys import Identity
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
-from hookop.kube.failures import ApiError, KubeError, backoff
+from hookop.kube.failures import KubeError, backoff
 from hookop.logs import ObjectLogger, log
 from hookop.loop.cache import Entry, Key, ObjectCache
 from hookop.loop.coverage import Coverage
@@ -23,6 +23,8 @@ from hookop.wire import Customize, LoopOrders, LoopReport, NoReplyError, Reconci
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 # Enough to store a mark, run a pass and see it stored; then a busy object lets the others have a turn.
 _ROUNDS = 3
+# The watch usually reports the deletion first. If it does not, the kind was only unserved for a moment.
+_GONE_RECHECK = 2.0
 
 
 class Controller:
@@ -77,7 +79,7 @@ class Controller:
                     await gate()
                 self.synced.set()
                 log.info(
-                    "Watching %s; %d objects exist",
+                    "Watching %s; objects found: %d",
                     ", ".join(dict.fromkeys(map(str, self.watches))) or "nothing",
                     len(self.queue),
                 )
@@ -183,7 +185,8 @@ class Controller:
             except OutdatedError:
                 pass
             except GoneError:
-                return None  # the watch will say so
+                self.had_first_pass(key)
+                return _GONE_RECHECK if self.cache.get(key) else None
             else:
                 if not (orders.running or orders.preparing):
                     self.had_first_pass(key)
@@ -208,9 +211,6 @@ class Controller:
             logger.warning("Cannot reconcile; next try in %.1fs: %s", delay, error)
         elif not isinstance(error, KubeError):
             logger.error("Cannot reconcile; next try in %.1fs: %s", delay, error, exc_info=error)
-        elif isinstance(error, ApiError) and 'patch: Invalid value: "' in error.message:
-            # That message quotes the whole object, which may be a Secret.
-            logger.warning("Cannot store progress; next try in %.1fs: %s %s", delay, error.code, error.reason)
         else:
             logger.warning("Cannot store progress; next try in %.1fs: %s", delay, error)
         return delay

@@ -112,7 +112,7 @@ class Writer:
                 "/".join(filter(None, (self._url, subresource))), [*operations, *extra], query
             )
         except ApiError as error:
-            if error.code in (404, 409) or (error.code == 422 and not error.details.get("causes")):
+            if error.outdated:
                 await self._explain()
             raise
         if not dry_run:
@@ -141,5 +141,7 @@ class Writer:
 
 
 def _may_be_the_content(error: ApiError) -> bool:
+    if error.code == 403 and " cannot patch " in error.message:
+        return False  # RBAC, which is about the operator and not about this change
     denied = "denied the request" in error.message or "denied request" in error.message
-    return denied or error.code in (400, 413, 422) or "request is too large" in error.message
+    return denied or error.code in (400, 403, 409, 413, 422) or "request is too large" in error.message

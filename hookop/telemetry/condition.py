@@ -11,7 +11,6 @@ from hookop.core.standing import ObjectState, Standing, standing
 from hookop.handlers.catalog import Catalog, Handlers
 from hookop.kube.client import Client
 from hookop.kube.failures import ApiError, KubeError
-from hookop.kube.outdated import is_outdated
 from hookop.logs import ObjectLogger, log
 from hookop.telemetry.events import timestamp
 from hookop.wire import Reconcile, ReconcileReply, ReconcileRequest
@@ -77,7 +76,7 @@ class Conditions:
         try:
             written = await self._client.patch(url, operations, {"fieldManager": self._identity.manager})
         except KubeError as error:
-            if isinstance(error, ApiError) and is_outdated(error):
+            if isinstance(error, ApiError) and error.outdated:
                 return True  # it has changed, so it will come again
             ObjectLogger(body).warning("Cannot set the %s condition: %s", TYPE, error)
             return False
