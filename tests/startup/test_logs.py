@@ -22,7 +22,9 @@ def test_users_text_can_neither_forge_a_line_nor_drive_the_terminal(caplog):
 
 
 def test_a_json_line_has_them_as_fields(caplog):
-    entry = json.loads(JsonFormatter().format(record_of(caplog, "two\nlines \udc80")))
+    record = record_of(caplog, "")
+    record.msg = "two\nlines \udc80"  # set afterwards, as pytest could not report it
+    entry = json.loads(JsonFormatter().format(record))
     assert entry["object"] == {"apiVersion": "example.com/v1", "kind": "Database", **BODY["metadata"]}
     assert (entry["handler"], entry["seq"], entry["outcome"]) == ("provision", 0, "retrying")
     assert entry["message"] == "two\nlines \\udc80"
