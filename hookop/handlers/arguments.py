@@ -41,6 +41,8 @@ class Environment:
     """Whether an object is in the operator's namespaces."""
     current_shared: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
     """`shared` for admission handlers, once it is complete, on any replica. Await it on the operator's loop."""
+    daemon_threads: Executor | None = None
+    """For sync daemons, where something must know of their threads."""
 
 
 class Subject:

@@ -9,6 +9,7 @@ from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, TypeVar
 
 from hookop.errors import OperatorError
+from hookop.handlers.invocation import OwnThreads
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
@@ -36,6 +37,7 @@ def leading(parts: Parts, stop: asyncio.Event) -> contextlib.AbstractAsyncContex
         return contextlib.nullcontext(True)
     threads = parts.environment.executor
     handlers = parts.environment.executor = _Tracked(threads) if threads else None
+    parts.environment.daemon_threads = _DaemonThreads(handlers) if handlers else None
     return elected(parts.login, parts.identity.manager, parts.options.lease_duration, stop, handlers)
 
 
@@ -63,7 +65,9 @@ async def elected(
         raise group.exceptions[0] from group.exceptions[0].__cause__
     finally:
         if handlers and handlers.running:
-            log.warning("Keeping the Lease while a sync handler runs; if the process ends first, it will expire")
+            log.warning(
+                "Keeping the Lease while a sync handler or daemon runs; if the process ends first, it will expire"
+            )
             handlers.when_idle(election.resign)
         else:
             election.resign()
@@ -130,7 +134,10 @@ class _Tracked(Executor):
         self._futures: set[Future[Any]] = set()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        self._futures.add(future := self._threads.submit(fn, *args, **kwargs))
+        return self.track(self._threads.submit(fn, *args, **kwargs))
+
+    def track(self, future: Future[T]) -> Future[T]:
+        self._futures.add(future)
         future.add_done_callback(self._futures.discard)
         return future
 
@@ -143,3 +150,11 @@ class _Tracked(Executor):
             running[0].add_done_callback(lambda _: self.when_idle(then))
         else:
             then()
+
+
+class _DaemonThreads(OwnThreads):
+    def __init__(self, handlers: _Tracked) -> None:
+        self._handlers = handlers
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._handlers.track(super().submit(fn, *args, **kwargs))

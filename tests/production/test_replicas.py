@@ -85,6 +85,20 @@ def test_the_lease_is_kept_while_a_sync_handler_outlasts_the_grace_period(cluste
     wait_until(lambda: not holder(cluster), "the release")
 
 
+def test_the_lease_is_kept_while_a_sync_daemon_outlasts_the_grace_period(cluster, replica, registry, gate, monkeypatch):
+    monkeypatch.setattr("hookop.runtime.operator._STORING_SECONDS", 0.1)
+    hookop.daemon("widgets", id="deaf")(lambda: gate.hold_sync())
+    settings = hookop.OperatorSettings()
+    settings.execution.shutdown_grace = 0.1
+    leader = replica(registry, settings=settings, lease_duration=7)
+    cluster.create("widgets", "w", spec={})
+    gate.wait_reached()
+    leader.stop()
+    assert holder(cluster)
+    gate.open()
+    wait_until(lambda: not holder(cluster), "the release")
+
+
 def test_a_blocked_event_loop_does_not_stop_the_renewals(cluster, replica, registry, gate):
     @hookop.on.create("widgets")
     async def blocks():

@@ -57,7 +57,8 @@ class Runner:
         attempts = Attempts()
         while attempts.unfinished and (body := self._body()):
             call = self._invocation(body, attempts)
-            call.arguments.environment = replace(call.arguments.environment, executor=OwnThreads())
+            environment = call.arguments.environment
+            call.arguments.environment = replace(environment, executor=environment.daemon_threads or OwnThreads())
             signature = self.declaration.signature
             with contextlib.suppress(TooDeepError):  # the call reports it
                 self._live = {name: call.arguments[name] for name in _LIVE if signature.asks_for([name])}
