@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hookop.core.documents import Object
 from hookop.kube.client import Client
+from hookop.kube.failures import ApiError
 
 _AUTHORIZATION = "/apis/authorization.k8s.io/v1"
 
@@ -51,6 +52,18 @@ async def lacking(client: Client, permissions: Iterable[Permission]) -> list[Per
         if not review["status"].get("allowed"):
             missing.append(permission)
     return missing
+
+
+async def own_username(client: Client) -> str | None:
+    """None where the cluster does not tell."""
+    try:
+        review = await client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return None
+    username: str | None = review["status"]["userInfo"].get("username")
+    return username
 
 
 async def authenticate(client: Client, token: str) -> Object | None:

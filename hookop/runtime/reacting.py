@@ -16,6 +16,7 @@ from hookop.handlers.cache import Cache
 from hookop.handlers.declarations import Declaration, Kind
 from hookop.handlers.indices import Index
 from hookop.handlers.registry import ADMISSION_KINDS, LOOP_KINDS, declared
+from hookop.kube.access import own_username
 from hookop.logs import log
 from hookop.loop.cache import Key, ObjectCache
 from hookop.loop.controller import Controller
@@ -24,6 +25,7 @@ from hookop.reconcile.background.reactor import Reactor
 from hookop.reconcile.observer import Observer
 from hookop.runtime.features import Feature, Parts
 from hookop.runtime.logins import HandlerLogin
+from hookop.runtime.preflight import patiently
 from hookop.runtime.probes import Probes
 from hookop.wire import Reconcile, ReconcileReply, ReconcileRequest
 
@@ -47,6 +49,10 @@ class Reacting(Feature):
     async def connected(self) -> AsyncIterator[None]:
         if probes := self._declared(Kind.PROBE):
             self.parts.state.probes = Probes(probes, self.parts.environment)
+        if self._declared(*ADMISSION_KINDS):
+            self.parts.state.username = await patiently("ask for its own name", lambda: own_username(self.parts.client))
+            if self.parts.state.username is None:
+                log.warning("The cluster refuses a SelfSubjectReview, so bookkeeping is known by field manager alone")
         try:
             yield
         finally:

@@ -19,6 +19,11 @@ VALIDATING = Resource("admissionregistration.k8s.io", "v1", "validatingwebhookco
 LEASES = Resource("coordination.k8s.io", "v1", "leases", kind="Lease")
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+# A request for a Namespace gives that one as its namespace.
+_CLUSTER_SCOPED = (
+    "!has(request.namespace) || request.namespace == '' "
+    "|| (request.resource.group == '' && request.resource.resource == 'namespaces')"
+)
 # How long a write waits for an operator that has hung, before it goes through unstamped.
 _TIMEOUT_SECONDS = 5
 # The most that the API server allows.
@@ -91,6 +96,8 @@ class Wanted:
             "sideEffects": "NoneOnDryRun" if options.get("side_effects") else "None",
             "timeoutSeconds": _HANDLER_SECONDS,
         }
+        if conditions := self._within_globs():
+            webhook["matchConditions"] = conditions
         if declaration.kind is Kind.VALIDATE:
             del webhook["reinvocationPolicy"]
         return webhook
@@ -109,7 +116,7 @@ class Wanted:
                 "/admission/stamp",
                 [_rule(each, ["CREATE", "UPDATE"]) for each in resources],
             )
-            | {"namespaceSelector": self._namespaces(built_in), "matchConditions": [bookkeeping]}
+            | {"namespaceSelector": self._namespaces(built_in), "matchConditions": [bookkeeping, *self._within_globs()]}
             for label, built_in in (("custom", False), ("built-in", True))
             if (resources := [resource for resource in stamped if resource.built_in is built_in])
         ]
@@ -134,6 +141,13 @@ class Wanted:
             "sideEffects": "None",
             "timeoutSeconds": _TIMEOUT_SECONDS,
         }
+
+    def _within_globs(self) -> list[Object]:
+        """No selector can express a glob, and other namespaces must not depend on the operator being up."""
+        if not self.coverage.has_globs:
+            return []
+        expression = f"{_CLUSTER_SCOPED} || {self.coverage.as_cel('request.namespace')}"
+        return [{"name": "watched-namespaces", "expression": expression}]
 
     def _namespaces(self, built_in: bool) -> Object:
         if self.coverage.namespaces and not self.coverage.has_globs:  # naming a namespace is asking for it

@@ -134,18 +134,27 @@ class Hearing:
     def _is_bookkeeping(self) -> bool:
         """Else an object that was invalid before its validator came could be neither handled nor released.
 
-        Anyone can name a field manager, so the write must also change nothing else.
+        Anyone can name a field manager, so the write must also be the operator's, and change nothing else.
         """
         old, new = self._review.old, self._review.new
         ours = lookup(self._review.request, ("options", "fieldManager")) == self._state.identity.manager
-        return bool(ours and old and new and self._substance(old) == self._substance(new))
+        return bool(ours and self._by_the_operator() and old and new and self._substance(old) == self._substance(new))
+
+    def _by_the_operator(self) -> bool:
+        if self._state.watch_plan:  # a separate loop writes, under an account that is not known here
+            return True
+        return self._state.username in (None, lookup(self._review.request, ("userInfo", "username")))
 
     def _substance(self, body: Object) -> Object:
         keys = self._state.identity.keys(body)
         metadata = {key: value for key, value in body["metadata"].items() if key not in _SET_BY_THE_SERVER}
         metadata["finalizers"] = [name for name in metadata.get("finalizers") or () if name != keys.finalizer]
         annotations = metadata.get("annotations") or {}
-        metadata["annotations"] = {key: value for key, value in annotations.items() if key not in keys.annotations}
+        metadata["annotations"] = {
+            key: value
+            for key, value in annotations.items()
+            if key not in keys.annotations and not self._state.also_bookkeeping(key)
+        }
         return body | {"metadata": metadata}
 
 

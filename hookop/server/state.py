@@ -39,6 +39,10 @@ class ServerState:
     """What a separate watch loop should watch."""
     probes: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
     """Runs the `on.probe` handlers, on the operator's loop; it raises where one fails."""
+    username: str | None = None
+    """The operator's own, where it has admission handlers and the cluster tells."""
+    also_bookkeeping: Callable[[str], bool] = lambda key: False
+    """Whether an annotation that is not hookop's own holds state that the operator keeps."""
     monitor: Monitor = field(init=False)
     client: Client = field(init=False)
     """The server's own, so that a busy operator loop delays no request."""

@@ -1,13 +1,15 @@
 import asyncio
 import base64
 import json
+from functools import partial
 
 import httpx
 import pydantic
 import pytest
 
 import hookop
-from hookop.testing import ApiError, wait_until
+from hookop.loop.coverage import Coverage
+from hookop.testing import ApiError, Cluster, wait_until
 from tests.support.accounts import rule, token_for
 
 
@@ -231,3 +233,56 @@ def test_a_validator_can_refuse_an_exec(cluster, run_operator, registry):
     run_operator(registry)
     url = cluster.url("pods", "web", subresource="exec")
     assert "no sh in web" in refusal(cluster.request, "POST", url, query={"command": "sh", "stdout": "true"}).message
+
+
+def test_only_the_operator_gets_its_finalizer_past_a_validator(
+    cluster, control_plane, run_operator, registry, tmp_path
+):
+    @hookop.on.validate("widgets", operations=["UPDATE"])
+    def refuse():
+        raise hookop.AdmissionError("frozen")
+
+    hookop.on.delete("widgets", id="delete")(lambda: None)
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    wait_until(lambda: cluster.get("widgets", "w")["metadata"].get("finalizers"))
+    token = token_for(cluster, "tenant", [rule("widgets", "patch")])
+    as_hookop = {"query": {"fieldManager": "hookop-default"}, "content_type": "application/merge-patch+json"}
+    with Cluster(control_plane.write_kubeconfig(tmp_path / "k", {"token": token}), cluster.namespace) as tenant:
+        write = partial(tenant.request, "PATCH", cluster.url("widgets", "w"), {"metadata": {"finalizers": None}})
+        wait_until(lambda: "frozen" in refusal(write, **as_hookop).message)  # the grant takes a moment
+    cluster.delete("widgets", "w")
+    cluster.wait_gone("widgets", "w")
+
+
+def test_with_globs_and_the_operator_down_only_what_it_covers_is_blocked(cluster, run_operator, registry):
+    own = cluster.namespace
+    globs = [f"{own}-a*, !{own}-a[0-4x]?,{own}-a11", f"!*,{own}-[!a-c]", "it's\\[odd"]
+    watched = {"a": True, "a12": False, "ax1": False, "a11": True, "a52": True, "b": False, "d": True, "dd": False}
+    for suffix in watched:
+        cluster.create("namespaces", f"{own}-{suffix}")
+    guarded = {"guarded": own}
+    for kind in ("widgets", "namespaces", "clusterroles"):
+        hookop.on.validate(kind, id=kind, labels=guarded)(lambda: None)
+    hookop.on.create("widgets", labels=guarded)(lambda: None)
+    run_operator(registry, namespaces=globs, failure_policy="Fail").stop()
+
+    def blocked(method, url, body):
+        try:
+            cluster.request(method, url, body, query={"dryRun": "All"})
+        except ApiError as error:
+            if "failed calling webhook" not in error.message:
+                raise
+            return True
+        return False
+
+    for labels in (guarded, {}):  # the validator and the stamp, then the stamp alone
+        widget = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": "w", "labels": labels}}
+        url = f"/apis/test.example/v1/namespaces/{own}-{{}}/widgets"
+        assert {suffix: blocked("POST", url.format(suffix), widget) for suffix in watched} == watched
+    assert {
+        suffix: Coverage([], globs).covers({"metadata": {"namespace": f"{own}-{suffix}"}}) for suffix in watched
+    } == watched
+    scoped = {"metadata": {"name": f"{own}-b", "labels": guarded}}
+    assert blocked("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", scoped)
+    assert blocked("PUT", f"/api/v1/namespaces/{own}-b", scoped)
