@@ -20,6 +20,8 @@ handlers:
   configMap: ""
   # Or the text of one file, in place of `files`: --set-file handlers.source=handlers.py
   source: ""
+  # They are written for kopf: run with --kopf.
+  kopf: false
 
 # Names or globs; none for all. With names only, the operator gets a Role in each instead of a ClusterRole.
 namespaces: []

@@ -16,6 +16,8 @@ from hookop.cli import flags
 from hookop.cli.running import load_handlers
 from hookop.core.keys import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
+from hookop.handlers.declarations import Kind
+from hookop.handlers.registry import declared
 from hookop.logs import printable
 from hookop.runtime.options import Options
 
@@ -31,10 +33,12 @@ _FOR_METACONTROLLER = "With --metacontroller"
 
 @commands.command()
 def manifests(
+    invocation: typer.Context,
     files: flags.Files = None,
     modules: flags.Modules = None,
     namespaces: flags.Namespaces = None,
     name: flags.Name = DEFAULT_NAME,
+    kopf: Annotated[bool, Option("--kopf", help="The handlers are written for kopf.")] = False,
     offline: Annotated[bool, Option("--offline", help="Ask no cluster: take each kind as it is spelt.")] = False,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
@@ -64,6 +68,12 @@ def manifests(
     from hookop.runtime.rbac import Rules
 
     identity = Identity(Options(name=name).name)
+    if kopf:
+        from hookop.compat import aliasing
+
+        if metacontroller:
+            raise OperatorError("Give --kopf or --metacontroller, not both.")
+        aliasing.install()
     with contextlib.redirect_stdout(sys.stderr):  # what handlers' files print is not YAML
         registry = load_handlers(files, modules)
 
@@ -91,9 +101,16 @@ def manifests(
     rules = Rules(registry, served)
     if rules.assumed:
         _note(f"Taken as spelt: {', '.join(rules.assumed)}. Move any that is cluster-scoped to rbac.clusterRules.")
+    named = (source := invocation.get_parameter_source("name")) and source.name != "DEFAULT"
+    if kopf and not named and declared(registry, Kind.STARTUP):
+        _note(
+            f"The operator is named {name!r}, whatever annotation prefix its startup handlers set: they are not run "
+            "here. Give --name if it has run under another name, or if the cluster has other hookop operators."
+        )
+    handlers = {"files": list(_as_in_the_image(files or [])), "modules": modules or []}
     values = {
         "operatorName": name,
-        "handlers": {"files": list(_as_in_the_image(files or [])), "modules": modules or []},
+        "handlers": {**handlers, "kopf": True} if kopf else handlers,
         "namespaces": namespaces or [],
         "rbac": rules.values(),
     }

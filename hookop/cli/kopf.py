@@ -18,11 +18,12 @@ _OWN = inspect.signature(running.run).parameters
 def run(invocation: typer.Context, kopf: bool, **given: Any) -> None:
     """Run an operator written for kopf, with `import kopf` resolving to hookop."""
     flags = Flags(**{name: given.pop(name) for name in PARAMETERS})
+    typed = [name for name in given if (source := invocation.get_parameter_source(name)) and source.name != "DEFAULT"]
 
     def start(files: list[Path] | None, modules: list[str] | None, options: Options) -> None:
         flags.configure_logs()
         aliasing.install()
-        operator = embedding.build(running.load_handlers(files, modules), options, **flags.for_operator)
+        operator = embedding.build(running.load_handlers(files, modules), options, given=typed, **flags.for_operator)
         run_until_signalled(operator.run)
         exit_despite_threads(0)
 

@@ -38,6 +38,7 @@ def build(
     liveness_endpoint: str | None = None,
     peering_name: str | None = None,
     priority: int | None = None,
+    given: Collection[str] = (),
 ) -> "Operator":
     from hookop.compat.feature import Kopf
     from hookop.compat.liveness import Endpoint
@@ -48,7 +49,7 @@ def build(
         settings.peering.name, settings.peering.mandatory = peering_name, True
     if priority is not None:
         settings.peering.priority = priority
-    feature = partial(Kopf, endpoint=Endpoint.parse(liveness_endpoint) if liveness_endpoint else None)
+    feature = partial(Kopf, endpoint=Endpoint.parse(liveness_endpoint) if liveness_endpoint else None, given=given)
     return Operator(registry, options, Environment(settings, Memo() if memo is None else memo), [feature])
 
 

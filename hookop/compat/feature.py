@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hookop.compat.logins import configure_clients
 from hookop.compat.notices import no_effect
 from hookop.compat.servers import served_as
 from hookop.compat.settings import OperatorSettings, without_effect
-from hookop.compat.takeover import Takeover
+from hookop.compat.takeover import Takeover, kept_annotations
 from hookop.core.keys import DEFAULT_NAME
 from hookop.errors import OperatorError
 from hookop.handlers.declarations import Kind
@@ -26,11 +26,12 @@ from hookop.wire import Reconcile
 
 
 class Kopf(Feature):
-    def __init__(self, parts: Parts, endpoint: liveness.Endpoint | None = None) -> None:
+    def __init__(self, parts: Parts, endpoint: liveness.Endpoint | None = None, given: Collection[str] = ()) -> None:
+        """`given`: the flags on the command line, which win over settings, as a chart relies on them."""
         super().__init__(parts)
         if not isinstance(settings := parts.environment.settings, OperatorSettings):
             raise OperatorError("A kopf operator's settings must be a kopf.OperatorSettings.")
-        self._settings, self._endpoint = settings, endpoint
+        self._settings, self._endpoint, self._given = settings, endpoint, given
 
     async def configured(self) -> None:
         parts, settings = self.parts, self._settings
@@ -43,9 +44,12 @@ class Kopf(Feature):
             )
         translation.translate(settings)
         parts.environment.executor = settings.execution.executor or parts.environment.executor
-        if settings.peering.standalone:
+        if settings.peering.standalone and "lease_duration" in self._given:
+            no_effect("With --lease-duration, settings.peering.standalone", "give --standalone to take no Lease")
+        elif settings.peering.standalone:
             parts.options = replace(parts.options, standalone=True)
-        if parts.options.name == DEFAULT_NAME != (name := translation.name_for(settings.persistence)):
+        name = translation.name_for(settings.persistence)
+        if "name" not in self._given and parts.options.name == DEFAULT_NAME != name:
             log.info("Running as --name %s, after the prefix of kopf's annotations", name)
             parts.options = replace(parts.options, name=name)
         if not declared(parts.registry, Kind.LOGIN):
@@ -54,11 +58,12 @@ class Kopf(Feature):
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         parts = self.parts
+        parts.state.also_bookkeeping = kept_annotations(parts.identity, self._settings.persistence)
         await self._stand_alone_without_lease()
         async with contextlib.AsyncExitStack() as stack:
-            if (server := self._settings.admission.server) is not None:
+            if (server := self._settings.admission.server) is not None and "no_webhook" not in self._given:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookop-")))
-                parts.options = served_as(server, parts.options, folder)
+                parts.options = served_as(server, parts.options, folder, keep_address="listen" in self._given)
             if self._endpoint:
                 await stack.enter_async_context(liveness.answering(self._endpoint, parts.state))
             yield
@@ -75,7 +80,8 @@ class Kopf(Feature):
     async def _stand_alone_without_lease(self) -> None:
         """As kopf does where peering is not set up, unless the operator has asked for peering."""
         parts, peering = self.parts, self._settings.peering
-        if peering.mandatory or peering.name != "default" or not (needed := list(needed_to_lead(parts))):
+        insists = peering.mandatory or peering.name != "default" or "lease_duration" in self._given
+        if insists or not (needed := list(needed_to_lead(parts))):
             return
         if await patiently("check permissions", lambda: access.lacking(parts.client, needed)):
             log.warning(

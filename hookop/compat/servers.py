@@ -79,7 +79,7 @@ class WebhookNgrokTunnel(WebhookAutoTunnel):
     binary: _File = None
 
 
-def served_as(server: object, options: Options, folder: Path) -> Options:
+def served_as(server: object, options: Options, folder: Path, *, keep_address: bool = False) -> Options:
     """The options that `server` amounts to, where no flag says otherwise. `folder` is for the certificate."""
     if not isinstance(server, WebhookServer):
         no_effect(f"{_SETTING} = {type(server).__name__}", f"it opens no tunnels and has its own server; {_ADDRESS}")
@@ -87,7 +87,7 @@ def served_as(server: object, options: Options, folder: Path) -> Options:
     for each in fields(WebhookServer):
         if each.name in _INSTEAD and getattr(server, each.name, each.default) != each.default:
             no_effect(f"{_SETTING}.{each.name}", _INSTEAD[each.name])
-    if options.listen in (DEFAULT_LISTEN, ANY_PORT):
+    if not keep_address and options.listen in (DEFAULT_LISTEN, ANY_PORT):
         options = replace(options, listen=f"{_bracketed(server.addr or '0.0.0.0')}:{server.port or 0}")
     if server.certfile and not (options.tls_dir or options.tls_secret):
         options = replace(options, tls_dir=_linked(server, folder))

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from hookop.compat.annotations import Prefixed, marker
@@ -14,7 +14,7 @@ from hookop.core import storage
 from hookop.core.bases import secret_paths
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged
 from hookop.core.essence import parse_field
-from hookop.core.keys import MAX_ANNOTATION_BYTES, annotation_bytes
+from hookop.core.keys import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
 from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
 from hookop.core.standing import HandlerState, standing_of
@@ -39,12 +39,7 @@ class Takeover:
         self._parts, self._reconcile = parts, reconcile
         self._diffbase, self._progress = persistence.diffbase_storage, persistence.progress_storage
         self._redact = [parse_field(path) for path in persistence.redact]
-        self._markers = {
-            key: value
-            for each in flattened(self._diffbase, self._progress)
-            if isinstance(each, Prefixed)
-            for key, value in marker(each.prefix).items()
-        }
+        self._markers = {key: value for prefix in _prefixes(persistence) for key, value in marker(prefix).items()}
         self._complaints: dict[str, str] = {}
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
@@ -144,6 +139,17 @@ class Takeover:
             if self._complaints.get(uid) != complaint:
                 self._complaints[uid] = complaint
                 ObjectLogger(body).error("%s", complaint)
+
+
+def kept_annotations(identity: Identity, persistence: Persistence) -> Callable[[str], bool]:
+    """Tells the annotations that Takeover writes beside hookop's own."""
+    stems, own_marker = tuple(f"{prefix}/" for prefix in _prefixes(persistence)), marker(identity.prefix)
+    return lambda key: key in own_marker or key.startswith(stems)
+
+
+def _prefixes(persistence: Persistence) -> list[str]:
+    storages = flattened(persistence.diffbase_storage, persistence.progress_storage)
+    return [each.prefix for each in storages if isinstance(each, Prefixed)]
 
 
 def _missing(body: Object, annotations: dict[str, str]) -> dict[str, str]:

@@ -194,3 +194,62 @@ def test_bad_values_are_refused_by_name(helm, values, message):
 
 def test_the_charts_version_is_hookops():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == hookop.__version__
+
+
+KOPF_HANDLERS = """
+import kopf
+
+@kopf.on.startup()
+def configure(settings, **_):
+    settings.peering.standalone = True
+    settings.admission.server = kopf.WebhookServer(port=1)
+    settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix="db.test.example")
+
+@kopf.on.create("test.example", "v1", "widgets")
+@kopf.on.update("test.example", "v1", "widgets")
+@kopf.on.delete("test.example", "v1", "widgets")
+def note(reason, name, **_):
+    print(f"<{reason} {name}>", flush=True)
+
+@kopf.on.validate("test.example", "v1", "widgets", operations=["UPDATE"])
+def frozen(**_):
+    raise kopf.AdmissionError("frozen")
+"""
+
+
+def test_a_kopf_operator_runs_from_the_chart_and_its_validator_blocks_no_takeover(
+    cluster, control_plane, helm, spawn, tmp_path
+):
+    (source := tmp_path / "handlers.py").write_text(KOPF_HANDLERS)
+    printed = run_hookop("manifests", "--kopf", source, "-n", cluster.namespace)
+    assert "Give --name" in printed.stderr
+    (tmp_path / "values.yaml").write_text(printed.stdout)
+    port = free_port()
+    values = ["-f", tmp_path / "values.yaml", f"--set=image.repository=operator,service.port={port}"]
+    assert "not both" in helm("template", "db", CHART, *values, "--set=split.enabled=true", fails=True)
+    left_by_kopf = {
+        "annotations": {"kopf.zalando.org/last-handled-configuration": '{"spec":{"size":1}}'},
+        "finalizers": ["kopf.zalando.org/KopfFinalizerMarker"],
+    }
+    for name in ("edited", "deleted"):
+        cluster.create("widgets", name, metadata=left_by_kopf, spec={"size": 2})
+    cluster.delete("widgets", "deleted")
+
+    helm("install", "db", CHART, *values)
+    try:
+        token = cluster.request("POST", cluster.url("serviceaccounts", "db", subresource="token"), {"spec": {}})
+        user = {"token": token["status"]["token"]}
+        kubeconfig = control_plane.write_kubeconfig(tmp_path / "k", user, namespace=cluster.namespace)
+        arguments = pod_of(cluster.get("deployments", "db"))["containers"][0]["args"]
+        listen = f"--listen={cluster.get('services', 'db')['spec']['clusterIP']}:{port}"
+        operator = spawn(*arguments, listen, env={"KUBECONFIG": str(kubeconfig)}, cwd=tmp_path).wait_ready()
+        assert cluster.get("leases", "hookop-default")["spec"]["holderIdentity"]
+        cluster.wait_gone("widgets", "deleted")
+        annotations = cluster.wait_converged("widgets", "edited")["metadata"]["annotations"]
+        assert '"size":2' in annotations["kopf.zalando.org/last-handled-configuration"]
+        assert "<update edited>" in operator.log and "<delete deleted>" in operator.log
+        with pytest.raises(ApiError, match="frozen"):
+            cluster.patch("widgets", "edited", spec={"size": 3})
+        assert operator.stop() == 0 and "forbidden" not in operator.log
+    finally:
+        helm("uninstall", "db")

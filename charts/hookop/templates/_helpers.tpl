@@ -79,10 +79,16 @@ resources: {{- toYaml .Values.resources | nindent 2 }}
 {{- if and $handlers.source $handlers.configMap }}
 {{- fail "Give handlers.source or handlers.configMap, not both" }}
 {{- end }}
+{{- if and $handlers.kopf .Values.split.enabled }}
+{{- fail "Give handlers.kopf or split.enabled, not both" }}
+{{- end }}
 {{- if not (or $handlers.source $handlers.files $handlers.modules) }}
 {{- required "Name your handlers in handlers.files, handlers.modules or handlers.source" "" }}
 {{- end -}}
 - {{ ternary "serve" "run" .Values.split.enabled }}
+{{- if $handlers.kopf }}
+- --kopf
+{{- end }}
 {{- range ternary $handlers.files (list "handlers.py") (empty $handlers.source) }}
 - {{ quote . }}
 {{- end }}
