@@ -20,86 +20,6 @@ class Message(BaseModel):
         return self.model_dump(by_alias=True, exclude_defaults=True)
 
 
-class LoopReport(Message):
-    """What hookop's own loop knows beyond the object."""
-
-    listed: bool = False
-    """The object was in the loop's first list."""
-    gone: bool = False
-    """The object no longer exists."""
-    stored: list[str] = Field(default_factory=list)
-    """Ids of the changes that have been written."""
-    rejected: dict[str, str] = Field(default_factory=dict)
-    """Ids of the changes that the API server will not take, with its reasons."""
-    instance: str | None = None
-    """From the watch plan that the loop follows. Any other process than the plan's author answers 409."""
-
-
-class ReconcileRequest(Message):
-    object: Object
-    """The object, as the API server sent it."""
-    attachments: Grouped | None = None
-    """Its children, by `Kind.apiVersion` and then by name."""
-    related: Grouped | None = None
-    """What `/customize` asked for, in the same form."""
-    finalizing: bool = False
-    hookop: LoopReport | None = None
-
-
-class Change(Message):
-    """One handler's result and patch, as merge patches."""
-
-    id: str
-    status: Object = Field(default_factory=dict)
-    patch: Object = Field(default_factory=dict)
-
-
-class LoopOrders(Message):
-    """What only hookop's own loop is asked to do."""
-
-    changes: list[Change] = Field(default_factory=list)
-    finalizer: bool | None = None
-    """Whether the object should have the operator's finalizer; null leaves it as it is."""
-    running: bool = False
-    """A pass is under way: call again at once."""
-    preparing: bool = False
-    """A pass starts as soon as this reply is stored."""
-    synced: bool = False
-    """The sync handlers have answered: apply `attachments`, `prune` and `patch`."""
-    prune: list[str] | None = None
-    """The uids of the children to delete. Nothing else is deleted."""
-    patch: Object | None = None
-    """The sync handlers' merge patch to the object."""
-
-
-class ReconcileReply(Message):
-    labels: dict[str, str | None] = Field(default_factory=dict)
-    annotations: dict[str, str | None] = Field(default_factory=dict)
-    status: Object | None = None
-    """Replaces the whole status; null keeps it."""
-    attachments: list[Object] | None = None
-    """The children that should exist. Metacontroller deletes all others."""
-    resync_after_seconds: float = 0
-    """When to call again if nothing changes. Zero means never."""
-    finalized: bool = False
-    hookop: LoopOrders | None = None
-
-    def resync_within(self, seconds: float) -> None:
-        self.resync_after_seconds = min(self.resync_after_seconds or seconds, seconds)
-
-
-class NoReplyError(Exception):
-    """A reconciler in another process did not answer with a reply. It may have acted all the same."""
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-
-
-class Reconcile(Protocol):
-    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply: ...
-
-
 class Named(Message):
     api_version: str
     resource: str
@@ -149,6 +69,92 @@ class RelatedRule(Named):
             and (self.names is None or metadata["name"] in self.names)
             and (self.label_selector is None or self.label_selector.selects(metadata.get("labels") or {}))
         )
+
+
+class LoopReport(Message):
+    """What hookop's own loop knows beyond the object."""
+
+    listed: bool = False
+    """The object was in the loop's first list."""
+    gone: bool = False
+    """The object no longer exists."""
+    stored: list[str] = Field(default_factory=list)
+    """Ids of the changes that have been written."""
+    rejected: dict[str, str] = Field(default_factory=dict)
+    """Ids of the changes that the API server will not take, with its reasons."""
+    instance: str | None = None
+    """From the watch plan that the loop follows. Any other process than the plan's author answers 409."""
+    picked_by: list[RelatedRule] | None = None
+    """The rules by which `related` was filled."""
+
+
+class ReconcileRequest(Message):
+    object: Object
+    """The object, as the API server sent it."""
+    attachments: Grouped | None = None
+    """Its children, by `Kind.apiVersion` and then by name."""
+    related: Grouped | None = None
+    """What `/customize` asked for, in the same form."""
+    finalizing: bool = False
+    hookop: LoopReport | None = None
+
+
+class Change(Message):
+    """One handler's result and patch, as merge patches."""
+
+    id: str
+    status: Object = Field(default_factory=dict)
+    patch: Object = Field(default_factory=dict)
+
+
+class LoopOrders(Message):
+    """What only hookop's own loop is asked to do."""
+
+    changes: list[Change] = Field(default_factory=list)
+    finalizer: bool | None = None
+    """Whether the object should have the operator's finalizer; null leaves it as it is."""
+    running: bool = False
+    """A pass is under way: call again at once."""
+    preparing: bool = False
+    """A pass starts as soon as this reply is stored."""
+    synced: bool = False
+    """The sync handlers have answered: apply `attachments`, `prune` and `patch`."""
+    prune: list[str] | None = None
+    """The uids of the children to delete. Nothing else is deleted."""
+    patch: Object | None = None
+    """The sync handlers' merge patch to the object."""
+    pick_again: bool = False
+    """A sync handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
+    redacted: bool = False
+    """Parts of the object are secret, so the API server's complaints, which quote values, must not be shown."""
+
+
+class ReconcileReply(Message):
+    labels: dict[str, str | None] = Field(default_factory=dict)
+    annotations: dict[str, str | None] = Field(default_factory=dict)
+    status: Object | None = None
+    """Replaces the whole status; null keeps it."""
+    attachments: list[Object] | None = None
+    """The children that should exist. Metacontroller deletes all others."""
+    resync_after_seconds: float = 0
+    """When to call again if nothing changes. Zero means never."""
+    finalized: bool = False
+    hookop: LoopOrders | None = None
+
+    def resync_within(self, seconds: float) -> None:
+        self.resync_after_seconds = min(self.resync_after_seconds or seconds, seconds)
+
+
+class NoReplyError(Exception):
+    """A reconciler in another process did not answer with a reply. It may have acted all the same."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Reconcile(Protocol):
+    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply: ...
 
 
 class CustomizeRequest(Message):

@@ -34,6 +34,10 @@ class Family:
     def child_kind(self, body: Object) -> Resource | None:
         return next((kind for kind in self.children if is_of(kind, body)), None)
 
+    @property
+    def has_secrets(self) -> bool:
+        return any((kind.group, kind.kind) == ("", "Secret") for kind in (self.parent, *self.children, *self.related))
+
 
 def is_of(kind: Resource, body: Object) -> bool:
     return (body.get("apiVersion"), body.get("kind")) == (kind.api_version, kind.kind)

@@ -36,8 +36,8 @@ class _Parent:
     customized_for: str | None = None
     failures: int = 0
     streak: int = 0
-    """Rounds in a row that wrote something, for one essence."""
-    streak_for: str = ""
+    """Rounds in a row that wrote something, with no edit between them but the sync handlers' own."""
+    streak_for: str | None = None
     held_until: float = 0
 
     def count(self, *, wrote: bool) -> None:
@@ -86,6 +86,8 @@ class Dependents:
             parent.customized_for = state
         request.attachments = grouped(body, filter(family.child_kind, self._children.of(body["metadata"]["uid"])))
         request.related = grouped(body, self._related.of(key))
+        if request.hookop:
+            request.hookop.picked_by = self._related.rules_of(key)
 
     async def carry_out(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
@@ -94,16 +96,22 @@ class Dependents:
         stored = annotations_of(body).get(annotation)
         if not (parent and orders and orders.synced):
             return
+        if orders.pick_again:
+            parent.customized_for = None
         if (synced := Synced.parse(reply.annotations.get(annotation, stored))) is None:
             return
         family, observed = self.families[key.resource], ungrouped(request.attachments)
-        children = ChildWriter(self._client, self._identity, family, self._children, body, observed)
+        discreet = orders.redacted or family.has_secrets
+        children = ChildWriter(self._client, self._identity, family, self._children, body, observed, discreet=discreet)
         manifests, prune = reply.attachments or [], set(orders.prune or ())
-        if parent.streak_for != synced.digest or not (orders.patch or children.has_work(manifests, prune)):
-            parent.streak, parent.streak_for, parent.held_until = 0, synced.digest, 0
+        declared = _digest_of(body, essence(body))
+        if parent.streak_for != declared or not (orders.patch or children.has_work(manifests, prune)):
+            parent.streak, parent.streak_for, parent.held_until = 0, declared, 0
         if time.monotonic() >= parent.held_until:
             await children.write(manifests, prune)
-            await self._patch(orders.patch, writer, children.unapplied)
+            await self._patch(orders.patch, writer, children.unapplied, discreet=discreet)
+            if writer.body is not body:
+                parent.streak_for = _digest_of(body, essence(writer.body))
             # An error that reads differently each time would be a loop too.
             new_errors = not set(abridged(children.unapplied)) <= set(synced.unapplied)
             parent.count(wrote=children.wrote or writer.body is not body or new_errors)
@@ -123,11 +131,11 @@ class Dependents:
         if self._parents.pop(key, None):
             self._related.follow(key, ())
 
-    async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str]) -> None:
+    async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str], *, discreet: bool) -> None:
         try:
             await writer.patch(patch or {})
         except ApiError as error:
-            unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, writer.body)}")
+            unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, discreet=discreet)}")
 
     def _wake_owner(self, owner: Object, namespace: str | None) -> None:
         group = owner["apiVersion"].rpartition("/")[0]
@@ -140,9 +148,11 @@ class Dependents:
 
 def _state_of(body: Object) -> str | None:
     """All that a `related` function can go by."""
+    return _digest_of(body, [essence(body), body.get("status"), body["metadata"].get("ownerReferences")])
+
+
+def _digest_of(body: Object, part: object) -> str | None:
     try:
-        return digest(
-            body["metadata"]["uid"], [essence(body), body.get("status"), body["metadata"].get("ownerReferences")]
-        )
+        return digest(body["metadata"]["uid"], part)
     except TooDeepError:
         return None

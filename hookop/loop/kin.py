@@ -105,6 +105,9 @@ class RelatedCache(_Shelf):
         if rules:
             self._rules[parent] = rules
 
+    def rules_of(self, parent: Key) -> list[RelatedRule]:
+        return [rule for _, rule in self._rules.get(parent, ())]
+
     def of(self, parent: Key) -> Iterator[Object]:
         for resource, rule in self._rules.get(parent, ()):
             held = self._held[resource]

@@ -39,6 +39,8 @@ class Answer:
     manifests: dict[str, list[Object]] = field(default_factory=dict)
     """Of those that returned a list. The children of all others stay as they are."""
     patch: Object = field(default_factory=dict)
+    unasked: bool = False
+    """A handler was left out, because the related objects at hand were picked by other rules than its own."""
 
 
 class FamilySubject(Subject):
@@ -69,6 +71,7 @@ class Asking:
     children: Sequence[Object] = ()
     related: Sequence[Object] = ()
     metadata_only: bool = False
+    picked_by: Sequence[RelatedRule] = ()
 
     async def rules(self) -> list[RelatedRule]:
         rules: list[RelatedRule] = []
@@ -76,7 +79,7 @@ class Asking:
             try:
                 if self._matches(handler):
                     rules += [rule for each in (await self._rules_of(handler)).values() for rule in each]
-            except BaseException as error:  # it raises again when the handler is asked, and is reported there
+            except BaseException as error:  # `answer` reports it, or finds its rules missing from these
                 if not is_own_failure(error):
                     raise
         return rules
@@ -97,8 +100,12 @@ class Asking:
         try:
             if not self._matches(handler):
                 return
+            rules = await self._rules_of(handler)
+            if any(rule not in self.picked_by for each in rules.values() for rule in each):
+                answer.outcomes[handler.id], answer.unasked = Attempts(), True
+                return  # it would take an object that was never fetched for one that does not exist
             try:
-                result = await self._call(handler, patch, before.failures if before else 0)
+                result = await self._call(handler, rules, patch, before.failures if before else 0)
             finally:  # one that fails may still say why in its patch
                 answer.patch = _combined(answer.patch, self._checked_patch(patch))
             if result is not None:
@@ -141,8 +148,9 @@ class Asking:
         rule, path, arguments = handler.declaration.filter, handler.declaration.path, self._arguments(handler)
         return (not path or rule.holds(self.snapshot.view(path).value, arguments)) and rule.selects(arguments)
 
-    async def _call(self, handler: SyncHandler, patch: Patch, retry: int) -> Any:
-        rules = await self._rules_of(handler)
+    async def _call(
+        self, handler: SyncHandler, rules: Mapping[str, list[RelatedRule]], patch: Patch, retry: int
+    ) -> Any:
         own = [child for child in self.children if self.maker_of(child) in (handler, None)]
 
         def children() -> Object:

@@ -22,13 +22,15 @@ from hookop.reconcile.asking import Answer, Asking, FamilySubject
 from hookop.reconcile.changes import applied
 from hookop.reconcile.passes import Services
 from hookop.reconcile.reconciler import Reconciler
-from hookop.wire import CustomizeReply, CustomizeRequest, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.wire import CustomizeReply, CustomizeRequest, Reconcile, ReconcileReply, ReconcileRequest, RelatedRule
 
 # With the reconciler's own 2 s, still well inside Metacontroller's 10.
 _PATIENCE = 2.0
 _SOON = 0.05
 # For how long an answer that came late waits to be collected.
 _KEPT_SECONDS = 600
+_PICK_AGAIN_SECONDS = 1.0
+_OTHER_PICKS = "A sync handler waits: Metacontroller keeps its earlier related= picks until metadata.generation changes"
 _LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
 
 
@@ -54,11 +56,15 @@ class Syncer:
         self._families = {parent: family_of(parent, each) for parent, each in handlers.items()}
         self._redact = [parse_field(path) for path in services.environment.settings.persistence.redact]
         self._questions: dict[str, _Question] = {}
+        self._customized: dict[str, tuple[int | None, list[RelatedRule]]] = {}
+        """By uid, the generation and the rules last given. Metacontroller does not say which it went by."""
         self.draining = False
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         reply, body = await self._inner(request), request.object
         key, handlers = self._identity.keys(body).sync, self._reconciler.catalog.for_object(body)
+        if request.hookop or request.finalizing:
+            self._customized.pop(body["metadata"]["uid"], None)
         if not handlers or handlers.resource not in self._handlers or request.finalizing:
             if request.attachments and not request.hookop:
                 reply.attachments = [echo(child) for child in ungrouped(request.attachments)]
@@ -69,7 +75,7 @@ class Syncer:
         answer = None
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(body)
-            answer = await self._answer(asking, reply)
+            answer = await self._answer(asking, request, reply)
             self._record(asking, answer, handlers, request, reply)
         self._order(asking, answer or Answer(), request, reply)
         return reply
@@ -79,7 +85,9 @@ class Syncer:
         if not handlers or handlers.resource not in self._handlers or not self._covers(request.parent):
             return CustomizeReply()
         asking = self._asking(request.parent, handlers.resource, ReconcileRequest(object=request.parent))
-        return CustomizeReply(related_resources=await asking.rules())
+        rules = await asking.rules()
+        self._customized[asking.snapshot.uid] = request.parent["metadata"].get("generation"), rules
+        return CustomizeReply(related_resources=rules)
 
     def abort(self) -> None:
         for question in self._questions.values():
@@ -92,12 +100,28 @@ class Syncer:
         handlers = self._handlers[resource]
         return Asking(self._services, handlers, snapshot, subject, self._covers, children, related, not request.hookop)
 
-    async def _answer(self, asking: Asking, reply: ReconcileReply) -> Answer | None:
+    async def _ask(self, asking: Asking, request: ReconcileRequest) -> Answer:
+        return await replace(asking, picked_by=await self._picked_by(asking, request)).answer()
+
+    async def _picked_by(self, asking: Asking, request: ReconcileRequest) -> list[RelatedRule]:
+        """The rules by which the request's related objects were picked."""
+        if request.hookop:
+            return request.hookop.picked_by or []
+        given = self._customized.get(asking.snapshot.uid)
+        if given and given[0] == request.object["metadata"].get("generation"):
+            return given[1]
+        # An earlier process gave them. Unless it noted otherwise, they are those of the object as it is stored.
+        stored = Synced.on(asking.snapshot)
+        if stored and stored.is_about(asking.snapshot) and _OTHER_PICKS in stored.awaited:
+            return []
+        return await self._asking(request.object, asking.subject.resource, request).rules()
+
+    async def _answer(self, asking: Asking, request: ReconcileRequest, reply: ReconcileReply) -> Answer | None:
         """One question per object at a time. A slow one is collected by a later call, so it outlives any timeout."""
         uid, kin = asking.snapshot.uid, (*asking.children, *asking.related)
         inputs = asking.snapshot.body.get("status"), [body["metadata"].get("resourceVersion") for body in kin]
         if (question := self._questions.get(uid)) is None:
-            task = asyncio.create_task(asking.answer())
+            task = asyncio.create_task(self._ask(asking, request))
             question = self._questions[uid] = _Question(task, Synced.of(asking.snapshot, {}), inputs)
         await asyncio.wait([question.task], timeout=_PATIENCE)
         if not question.task.done():
@@ -154,6 +178,9 @@ class Syncer:
         patch = {key: part for key, part in answer.patch.items() if merged(body, {key: part}) != body}
         if orders := reply.hookop:
             reply.attachments, orders.synced, orders.patch = manifests, bool(answer.outcomes), patch
+            orders.pick_again, orders.redacted = answer.unasked, bool(asking.snapshot.redact)
+            if answer.unasked:
+                reply.resync_within(_PICK_AGAIN_SECONDS)
             orders.prune = [
                 child["metadata"]["uid"] for child in unwanted if not child["metadata"].get("deletionTimestamp")
             ]
@@ -208,4 +235,4 @@ def _awaited(asking: Asking, answer: Answer, family: Family) -> list[str]:
         updated = kind is not None and family.children[kind] is not Strategy.ON_DELETE
         if child is None or (updated and origin_of(child, identity) != origin_of(manifest, identity)):
             notes.append(f"Metacontroller has not applied {title_under(parent, manifest)}")
-    return notes
+    return [*notes, _OTHER_PICKS] if answer.unasked else notes

@@ -345,7 +345,7 @@ def test_a_slow_handler_is_never_called_twice_at_once_and_holds_convergence(
     assert values(cluster) == {"a": "1"}
 
 
-@pytest.mark.parametrize("where", ["child", "status"])
+@pytest.mark.parametrize("where", ["child", "status", "annotation"])
 def test_a_handler_that_never_settles_is_slowed_down_and_says_so(cluster, registry, run_operator, where):
     numbers = itertools.count()
 
@@ -353,6 +353,7 @@ def test_a_handler_that_never_settles_is_slowed_down_and_says_so(cluster, regist
     def restless(spec, patch):
         value = "calm" if spec["calm"] else str(next(numbers))
         patch.status["value"] = value if where == "status" else "same"
+        patch.metadata.annotations["example.com/at"] = value if where == "annotation" else "same"
         return [config_map("a", value=value if where == "child" else "same")]
 
     run_operator(registry)

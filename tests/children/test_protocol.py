@@ -154,6 +154,16 @@ def test_customize_names_the_related_objects(cluster, client):
     assert rules({}) == rules({"secret": {"names": []}}) == rules({"secret": 7}) == {}
 
 
+def test_children_stay_while_metacontroller_holds_other_picks(cluster, client, calls):
+    parent, children = settle(client, cluster.create("widgets", "w", spec={"maps": {"a": "1"}, "secret": "s"}))
+    client.post("/customize", json={"parent": merged(parent, {"spec": {"secret": 7}})}).raise_for_status()
+    calls.clear()
+    reply = hook(client, parent, children)
+    assert [each["metadata"]["name"] for each in reply["attachments"]] == ["a"]
+    assert "keeps its earlier related= picks" in reply["annotations"]["hookop.dev/sync"]
+    assert not calls.of("maps")
+
+
 def test_bad_callers_and_bad_requests_are_refused_before_any_handler(cluster, client, calls):
     parent = cluster.create("widgets", "w")
     for method, path in (("POST", "/reconcile"), ("POST", "/customize"), ("GET", "/watches")):

@@ -3,9 +3,11 @@
 import base64
 import logging
 
+import pytest
+
 import hookop
 from hookop.testing import wait_until
-from tests.support.families import config_map, values, wait_for_error
+from tests.support.families import config_map, uid_of, values, wait_for_error
 
 
 def secret(cluster, name, text, **metadata):
@@ -98,3 +100,54 @@ def test_no_value_of_a_related_or_child_secret_gets_out(cluster, registry, run_o
     cluster.patch("widgets", "w", spec={"how": "invalid"})
     assert "hunter-two" not in wait_for_error(cluster, "Secret copy cannot be applied").error
     assert "Using [redacted]" in caplog.text and "hunter-two" not in caplog.text
+
+
+@pytest.mark.parametrize("cause", ["a result changes the pick", "the picker fails once"])
+def test_a_handler_is_never_asked_with_objects_picked_by_other_rules(cluster, registry, run_operator, calls, cause):
+    failures = []
+
+    @hookop.on.create("widgets")
+    @hookop.on.update("widgets")
+    def chosen(spec):
+        return spec["source"]
+
+    def pick(spec, status):
+        if spec["source"] == "two" and cause == "the picker fails once" and not failures:
+            failures.append(True)
+            raise RuntimeError("just once")
+        return status.get("chosen") if cause == "a result changes the pick" else spec["source"]
+
+    @hookop.on.sync("widgets", children=["configmaps"], related={"secrets": pick})
+    def derived(related):
+        calls.add("derived", found=list(related["secrets"]))
+        return [config_map("a", value=name) for name in related["secrets"]]
+
+    secret(cluster, "one", "1")
+    secret(cluster, "two", "2")
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={"source": "one"})
+    cluster.wait_converged("widgets", "w")
+    assert values(cluster) == {"a": "one"}
+    first = uid_of(cluster, "configmaps", "a")
+    calls.clear()
+    cluster.patch("widgets", "w", spec={"source": "two"})
+    cluster.wait_converged("widgets", "w")
+    assert values(cluster) == {"a": "two"} and uid_of(cluster, "configmaps", "a") == first
+    assert all(call.found for call in calls)
+
+
+@pytest.mark.parametrize("source", ["related", "redacted"])
+def test_a_refusal_of_any_child_quotes_no_secret_value(cluster, registry, run_operator, caplog, source):
+    text, settings = "hunter two!", hookop.OperatorSettings()
+    settings.persistence.redact = ["spec.password"] if source == "redacted" else []
+
+    @hookop.on.sync("widgets", children=["configmaps"], related={"secrets": lambda: "s"} if source == "related" else {})
+    def leak(spec, related):
+        value = spec.get("password") or base64.b64decode(related["secrets"]["s"]["data"]["k"]).decode()
+        return [config_map("a") | {"metadata": {"name": "a", "labels": {"user": value}}}]
+
+    secret(cluster, "s", text)
+    run_operator(registry, settings=settings)
+    cluster.create("widgets", "w", spec={"password": text} if source == "redacted" else {})
+    error = wait_for_error(cluster, "ConfigMap a cannot be applied: 422 Invalid in metadata.labels").error
+    assert "cannot be applied" in caplog.text and text not in error + caplog.text
