@@ -25,6 +25,7 @@ from hookop.wire import Customize, CustomizeRequest, ReconcileReply, ReconcileRe
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
 # Children that wait for one another take a few writing rounds in a row; more than this is a loop.
 _CALM_ROUNDS = 10
+_UNFETCHED = "A sync handler waits for the related objects that it now picks"
 _RESTLESS = (
     "Children or status never settle, so writes are slowed down: a sync handler returns something new at each call, "
     "such as a time or a random value, or another controller keeps undoing it"
@@ -123,7 +124,8 @@ class Dependents:
             reply.resync_within(max(delay, parent.held_until - time.monotonic()))
             if unapplied != synced.unapplied:
                 ObjectLogger(body).warning("%s", "; ".join(unapplied))
-        reply.annotations[annotation] = str(replace(synced, unapplied=unapplied, awaited=abridged(children.awaited)))
+        awaited = abridged([*children.awaited, *([_UNFETCHED] if orders.pick_again else [])])
+        reply.annotations[annotation] = str(replace(synced, unapplied=unapplied, awaited=awaited))
         if reply.annotations[annotation] == stored:
             del reply.annotations[annotation]
 

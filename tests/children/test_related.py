@@ -106,8 +106,8 @@ def test_no_value_of_a_related_or_child_secret_gets_out(cluster, registry, run_o
 def test_a_handler_is_never_asked_with_objects_picked_by_other_rules(cluster, registry, run_operator, calls, cause):
     failures = []
 
-    @hookop.on.create("widgets")
-    @hookop.on.update("widgets")
+    @hookop.on.create("widgets", id="chosen")
+    @hookop.on.update("widgets", id="chosen")
     def chosen(spec):
         return spec["source"]
 
