@@ -54,6 +54,9 @@ class _Served(Feature):
         self._deleted: set[str] = set()
         self._draining = False
 
+    async def resolved(self) -> None:
+        self.parts.state.username = None  # the loop writes, under an account that is not known here
+
     def wrap(self, reconcile: Reconcile) -> Reconcile:
         self._inner = reconcile
         self.parts.reconciler.inherits = lambda request: request.object["metadata"]["uid"] in self._inherited

@@ -141,8 +141,6 @@ class Hearing:
         return bool(ours and self._by_the_operator() and old and new and self._substance(old) == self._substance(new))
 
     def _by_the_operator(self) -> bool:
-        if self._state.watch_plan:  # a separate loop writes, under an account that is not known here
-            return True
         return self._state.username in (None, lookup(self._review.request, ("userInfo", "username")))
 
     def _substance(self, body: Object) -> Object:
