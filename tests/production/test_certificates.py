@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 import hookop
 from hookop.errors import OperatorError
+from hookop.local.binaries import installed
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
 from hookop.tls.inspecting import certificates, reason_to_renew
@@ -222,8 +223,9 @@ def test_a_bad_file_stops_the_start_and_is_named(run_operator, registry, tmp_pat
 
 
 def test_the_script_for_your_own_ca_issues_and_renews_what_the_api_server_accepts(
-    cluster, run_operator, registry, tmp_path
+    cluster, run_operator, registry, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("PATH", str(installed("openssl", "openssl >=3")), prepend=":")
     issue = [CERTS / "own-ca/issue.sh", tmp_path, "localhost"]
     subprocess.run(issue, check=True, capture_output=True)
     port = free_port()

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,7 +17,9 @@ MARKUP = '<img src=x onerror="document.title=1"><b>full</b>'
 @pytest.fixture(scope="module")
 def browser():
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert chromium, "these tests need Chromium on the PATH"
+    if chromium is None:
+        fetched = subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"])
+        assert fetched.returncode == 0, "these tests need Chromium on the PATH, or Playwright's download of it"
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
