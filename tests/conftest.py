@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import hookop
-from hookop.testing import Cluster, ControlPlane, wait_until
+from hookop.testing import Cluster, ControlPlane
 from tests.support import crds
 from tests.support.audit import Audit
 from tests.support.audit import flags as audit_flags
@@ -24,14 +24,7 @@ def audit_log(tmp_path_factory):
 def control_plane(audit_log):
     with ControlPlane(api_server_flags=audit_flags(audit_log)) as plane, Cluster(plane.kubeconfig) as admin:
         admin.apply(*crds.STANDING)
-        for crd in crds.STANDING:
-            wait_until(lambda name=crd["metadata"]["name"]: _is_served(admin, name), "a CRD to be served")
         yield plane
-
-
-def _is_served(cluster, resource):
-    with contextlib.suppress(LookupError):
-        return cluster.list(resource) == []
 
 
 @pytest.fixture

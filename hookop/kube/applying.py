@@ -16,6 +16,8 @@ from hookop.kube.failures import ApiError
 
 # A CRD applied just before needs a moment to be served.
 _SERVED_SECONDS = 10
+# A refusal may be left from the CRD's previous names, or caused by a CRD that is on its way out.
+_REFUSAL_SECONDS = 2
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,6 +32,8 @@ def read_manifests(path: Path) -> list[Object]:
         documents = [each for each in yaml.load_all(path.read_bytes(), _Loader) if each is not None]
     except (OSError, yaml.YAMLError) as error:
         raise OperatorError(f"Cannot read {path}: {error}") from None
+    if not documents:
+        raise OperatorError(f"{path} holds no manifest.")
     manifests = []
     for number, document in enumerate(documents, 1):
         is_list = isinstance(document, dict) and document.get("kind") == "List"
@@ -57,8 +61,26 @@ async def apply(client: Client, manifests: Iterable[Object], namespace: str) -> 
             applied.append(await client.patch(url, manifest, query, kind=APPLY_PATCH))
         except (ApiError, TypeError) as error:
             raise OperatorError(f"Cannot apply {manifest['kind']} {metadata['name']}: {error}") from None
-        new_kinds |= manifest["kind"] == "CustomResourceDefinition"
+        if manifest["kind"] == "CustomResourceDefinition":
+            new_kinds = True
+            await _require_names(client, url)
     return applied
+
+
+async def _require_names(client: Client, url: str) -> None:
+    """The API server stores a CRD whose names are taken, and then never serves it."""
+    deadline = time.monotonic() + _REFUSAL_SECONDS
+    while True:
+        definition = await client.get(url)
+        conditions = definition.get("status", {}).get("conditions") or ()
+        if verdict := next((each for each in conditions if each["type"] == "NamesAccepted"), None):
+            if verdict["status"] == "True":
+                return
+            if time.monotonic() > deadline:
+                raise OperatorError(
+                    f"The cluster will not serve {definition['metadata']['name']}: {verdict['message']}"
+                )
+        await asyncio.sleep(0.02)
 
 
 def _resource_of(manifest: Object, served: Iterable[Resource]) -> Resource | None:

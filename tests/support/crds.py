@@ -10,6 +10,7 @@ def crd(
     status=True,
     scale=False,
     namespaced=True,
+    short_names=(),
     spec_schema=ANYTHING,
     status_schema=ANYTHING,
 ):
@@ -26,11 +27,15 @@ def crd(
         "spec": {
             "group": group,
             "scope": "Namespaced" if namespaced else "Cluster",
-            "names": {"plural": plural, "kind": kind, "shortNames": [f"{kind.lower()[:3]}x"]},
+            "names": {"plural": plural, "kind": kind, "shortNames": list(short_names)},
             "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
         },
     }
 
 
 # Installed in every test's cluster.
-STANDING = [crd("Widget", scale=True), crd("Gadget", status=False), crd("Planet", namespaced=False)]
+STANDING = [
+    crd("Widget", scale=True, short_names=["widx"]),
+    crd("Gadget", status=False, short_names=["gadx"]),
+    crd("Planet", namespaced=False),
+]
