@@ -48,9 +48,9 @@ def targets(of):
         ("Writes in a restart over 10,000", of("restart_writes", size=LARGE), "≤", 0),
         (
             "Restart: time to an edit ÷ to the backlog's end",
-            of("restart_edit_s", size=LARGE) / of("restart_ready_s", size=LARGE),
+            of("restart_edit_s", size=LARGE) / of("restart_backlog_s", size=LARGE),
             "≤",
-            0.99,
+            0.5,
         ),
         ("Stamp at rest, median, ms", of("stamp_idle_ms"), "≤", 2),
         ("Stamp in a burst, p99, ms", of("stamp_burst_p99_ms"), "≤", 50),

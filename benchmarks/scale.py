@@ -101,15 +101,17 @@ async def restart(running, names):
     writes, began = running.operator_writes(), time.perf_counter()
     running.start()
     await running.logged("Watching ")
+    listed = time.perf_counter()
     await running.edit(last := max(names), 5)
     await running.handled(last, 5)
-    edit_seconds = time.perf_counter() - began
+    edit_seconds = time.perf_counter() - listed
     await running.logged("Ready: ")
-    ready_seconds = time.perf_counter() - began
+    backlog_seconds = time.perf_counter() - listed
     await running.at_rest()
     return {
+        "restart_list_s": listed - began,
         "restart_edit_s": edit_seconds,
-        "restart_ready_s": ready_seconds,
+        "restart_backlog_s": backlog_seconds,
         "restart_writes": running.operator_writes() - writes - 1,  # less the edit's own
     }
 

@@ -144,6 +144,8 @@ class Controller:
 
     async def _work(self) -> None:
         while True:
+            # A turn that finds nothing to do never waits, so a backlog of them would shut out the watch.
+            await asyncio.sleep(0)
             key = await self.queue.take()
             if self.passive or (self._draining and key not in self._failures):
                 self.queue.done(key)

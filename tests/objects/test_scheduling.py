@@ -1,5 +1,7 @@
 """When handlers start, and how many at once."""
 
+import time
+
 import hookop
 from hookop.testing import wait_until
 from tests.support.objects import (
@@ -64,3 +66,26 @@ def test_finished_handlers_are_stored_while_a_slow_one_runs(cluster, registry, r
     assert cluster.get("widgets", "w")["status"] == {"quick": "done"}
     assert handler_of(cluster, "slow").state == "pending"
     gate.open()
+
+
+def test_an_edit_during_a_restart_goes_ahead_of_the_converged_objects(cluster, registry, run_operator, calls):
+    names, looked_at = [f"w{number:03}" for number in range(200)], set()
+    restarted = False
+
+    def slow_filter(name):
+        if restarted and not calls:
+            if not looked_at:
+                cluster.patch("widgets", names[-1], spec={"size": 2})
+            looked_at.add(name)
+            time.sleep(0.02)  # stands for a backlog of thousands
+        return True
+
+    hookop.on.update("widgets", id="update", when=slow_filter)(lambda name: calls.add("update", name=name))
+    for name in names:
+        cluster.create("widgets", name, spec={"size": 1})
+    run_operator(registry).stop()
+    restarted, settings = True, hookop.OperatorSettings()
+    settings.execution.concurrency = 2
+    run_operator(registry, settings=settings)
+    assert calls.wait_for("update").name == names[-1]
+    assert 0 < len(looked_at) < len(names)
