@@ -16,7 +16,7 @@ def names_of(count):
 
 async def create_and_edit(running, names):
     """Create them all, then edit each once."""
-    cpu, writes = running.cpu_seconds(), running.operator_writes()
+    writes, server_cpu, cpu = running.operator_writes(), running.api_server_cpu_seconds(), running.cpu_seconds()
     seconds = await running.burst(names, running.create, 0)
     await running.at_rest()  # so that no framework meets an edit in the middle of a creation
     seconds += await running.burst(names, lambda name: running.edit(name, 1), 1)
@@ -24,6 +24,7 @@ async def create_and_edit(running, names):
     changes = 2 * len(names)
     return {
         "cpu_ms": (running.cpu_seconds() - cpu) / changes * 1000,
+        "api_server_cpu_ms": (running.api_server_cpu_seconds() - server_cpu) / changes * 1000,
         "writes": (running.operator_writes() - writes) / changes,
         "per_second": changes / seconds,
         "resident_mb": running.resident_mb(),

@@ -6,6 +6,7 @@ SMALL, LARGE = 1000, 10_000
 FRAMEWORKS = ("hookop", "kopf", "kopf tuned", "controller-runtime")
 COMPARED = {
     "cpu_ms": ("Operator CPU per change, ms", ".2f"),
+    "api_server_cpu_ms": ("API server CPU per change, ms", ".1f"),
     "writes": ("Writes per change", ".2f"),
     "per_second": ("Changes per second", ".0f"),
     "latency_ms": ("Median latency, ms", ".1f"),
@@ -82,7 +83,7 @@ def tables(of):
 
 def chart(of):
     """One panel of bars for each figure at 1,000 objects."""
-    panels = [(figure, *COMPARED[figure], SMALL) for figure in COMPARED]
+    panels = [(figure, *COMPARED[figure], SMALL) for figure in COMPARED if figure != "api_server_cpu_ms"]
     panels.append(("left_behind", "Pairs left on an old spec", "g", None))
     shapes = []
     for place, (figure, title, style, size) in enumerate(panels):

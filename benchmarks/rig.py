@@ -123,17 +123,23 @@ class Rig:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def api_server_cpu_seconds(self):
+        return sum(sample.value for sample in self._api_server_samples("process_cpu_seconds_total "))
+
     def resident_mb(self):
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
     def operator_writes(self):
         """To the objects, as the API server counts them. Events are not among them."""
-        headers = {"Authorization": f"Bearer {self.plane.token}"}
-        text = httpx.get(f"{self.plane.url}/metrics", headers=headers, verify=self.plane.ssl_context(), timeout=60).text
-        lines = [line for line in text.splitlines() if line.startswith("apiserver_request_total{")]
-        samples = [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
+        samples = self._api_server_samples("apiserver_request_total{")
         ours = [s for s in samples if s.labels["resource"] == ITEMS.plural and s.labels["verb"] in ("PATCH", "PUT")]
         return int(sum(sample.value for sample in ours)) - self.own_writes
+
+    def _api_server_samples(self, prefix):
+        headers = {"Authorization": f"Bearer {self.plane.token}"}
+        text = httpx.get(f"{self.plane.url}/metrics", headers=headers, verify=self.plane.ssl_context(), timeout=60).text
+        lines = [line for line in text.splitlines() if line.startswith(prefix)]
+        return [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
 
     def _read_reports(self):
         *lines, self._partial = (self._partial + os.read(self._reader, 1 << 16)).split(b"\n")
