@@ -10,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 HEADER_SECONDS = 10
 # Several times the largest bearer token that proxies let through.
 MAX_HEADER_BYTES = 64 * 1024
+_FAREWELL_SECONDS = 0.5
 
 
 class Connection(HttpToolsProtocol):
@@ -46,6 +47,12 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.cycle is None or self.cycle.response_complete:
+            # Closing waits for the client's close_notify, which a pooled connection that nobody reads never sends.
+            self.loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
 
     def _stop_waiting(self) -> None:
         if self._overdue is not None:

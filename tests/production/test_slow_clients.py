@@ -4,6 +4,7 @@ import contextlib
 import socket
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 import hookop
@@ -81,3 +82,12 @@ def test_a_connection_that_sends_nothing_is_dropped(start, monkeypatch):
     monkeypatch.setattr("hookop.server.hosting._KEEP_ALIVE_SECONDS", 0.5)
     connection = start()()
     wait_until(lambda: is_dropped(connection), "the drop")
+
+
+def test_an_idle_client_does_not_make_a_stop_time_out(run_operator, registry, caplog):
+    hookop.on.update("widgets", id="deploy")(lambda: None)
+    operator = run_operator(registry)
+    with httpx.Client(verify=operator.ssl_context()) as idle:
+        assert idle.get(f"{operator.url}/healthz").is_success
+        operator.stop()
+    assert not [record.message for record in caplog.records if record.levelname == "ERROR"]
