@@ -31,7 +31,8 @@ async def one_round(framework, size, largest):
     async with rig(framework) as running:
         figures = await comparison.create_and_edit(running, names) | await comparison.single_edits(running, names)
         if framework.name == "hookop" and largest:
-            figures |= await scale.steady_load(running, names) | await scale.restart(running, names)
+            figures |= await scale.steady_load(running, names) | await scale.restart(running)
+            figures |= await scale.edit_during_a_restart(running, names)
         elif framework.name == "hookop":
             figures |= await scale.stamp_at_rest(running) | await scale.stamp_in_a_burst(running, names)
     return figures

@@ -94,12 +94,26 @@ async def steady_load(running, names, rate=30, seconds=20):
     return {"steady_p99_ms": percentile(latencies, 0.99) * 1000}
 
 
-async def restart(running, names):
-    """Edit the object that is listed last as soon as the new process has its list."""
+def _start_again(running):
+    """Returns the count of writes that the new process starts from."""
     running.process.terminate()
     running.process.wait()
-    writes, began = running.operator_writes(), time.perf_counter()
+    writes = running.operator_writes()
     running.start()
+    return writes
+
+
+async def restart(running):
+    writes, began = _start_again(running), time.perf_counter()
+    await running.logged("Ready: ")
+    seconds = time.perf_counter() - began
+    await running.at_rest()
+    return {"restart_s": seconds, "restart_writes": running.operator_writes() - writes}
+
+
+async def edit_during_a_restart(running, names):
+    """Edit the object that is listed last as soon as the new process has its list."""
+    writes = _start_again(running)
     await running.logged("Watching ")
     listed = time.perf_counter()
     await running.edit(last := max(names), 5)
@@ -109,10 +123,9 @@ async def restart(running, names):
     backlog_seconds = time.perf_counter() - listed
     await running.at_rest()
     return {
-        "restart_list_s": listed - began,
         "restart_edit_s": edit_seconds,
         "restart_backlog_s": backlog_seconds,
-        "restart_writes": running.operator_writes() - writes - 1,  # less the edit's own
+        "restart_edit_writes": running.operator_writes() - writes,
     }
 
 
