@@ -175,31 +175,31 @@ def test_an_index_function_that_hangs_stops_no_other_object(cluster, run_operato
 def test_an_object_deleted_while_the_watch_is_cut_gets_its_event_and_leaves_the_indices(
     cluster, control_plane, run_operator, registry, calls, tmp_path
 ):
-    cluster.apply(crds.crd("Sprocket"))
-    hookop.on.index("sprockets", id="names")(lambda name: name)
+    cluster.apply(crds.crd("Flywheel"))
+    hookop.on.index("flywheels", id="names")(lambda name: name)
 
-    @hookop.on.event("sprockets")
+    @hookop.on.event("flywheels")
     def heard(event, name, meta, names):
         calls.add(event["type"], name=name, version=meta["resourceVersion"], seen=contents(names))
 
-    doomed, _ = (cluster.create("sprockets", name) for name in ("doomed", "kept"))
+    doomed, _ = (cluster.create("flywheels", name) for name in ("doomed", "kept"))
     with Proxy(control_plane.url) as proxy:
         kubeconfig = tmp_path / "kubeconfig"
         kubeconfig.write_text(control_plane.kubeconfig.read_text().replace(control_plane.url, proxy.url))
         operator = run_operator(registry, kubeconfig=str(kubeconfig), webhook=False)
-        since = cluster.request("GET", cluster.url("sprockets"))["metadata"]["resourceVersion"]
+        since = cluster.request("GET", cluster.url("flywheels"))["metadata"]["resourceVersion"]
         proxy.cut()
-        cluster.delete("sprockets", "doomed")
-        cluster.create("sprockets", "new")
+        cluster.delete("flywheels", "doomed")
+        cluster.create("flywheels", "new")
         # A new schema restarts the API server's watch cache, which forgets the deletion.
         numbers = itertools.count()
 
         def expired():
-            cluster.apply(crds.crd("Sprocket", spec_schema=crds.ANYTHING | {"description": str(next(numbers))}))
-            cluster.list("sprockets")
+            cluster.apply(crds.crd("Flywheel", spec_schema=crds.ANYTHING | {"description": str(next(numbers))}))
+            cluster.list("flywheels")
             query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": 1, "fieldSelector": "metadata.name=x"}
             try:
-                return cluster.request("GET", cluster.url("sprockets"), query=query)["object"].get("code") == 410
+                return cluster.request("GET", cluster.url("flywheels"), query=query)["object"].get("code") == 410
             except Exception:  # an empty stream, or a 429 from the new cache
                 return False
 

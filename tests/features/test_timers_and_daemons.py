@@ -88,12 +88,12 @@ def test_a_timer_ends_with_its_object(cluster, run_operator, registry, calls):
 
 def test_a_rejected_result_is_logged_and_the_timer_goes_on(cluster, run_operator, registry, caplog):
     schema = {"type": "object", "properties": {"level": {"type": "integer"}}}
-    cluster.apply(crds.crd("Gauge", status_schema=schema))
+    cluster.apply(crds.crd("Dial", status_schema=schema))
     answers = iter(["not a number"])
-    hookop.on.timer("gauges", id="level", interval=0.01)(lambda: next(answers, 4))
-    cluster.create("gauges", "w")
+    hookop.on.timer("dials", id="level", interval=0.01)(lambda: next(answers, 4))
+    cluster.create("dials", "w")
     run_operator(registry)
-    wait_until(lambda: status(cluster, "gauges") == {"level": 4})
+    wait_until(lambda: status(cluster, "dials") == {"level": 4})
     assert "rejected its result or patch" in caplog.text
 
 
