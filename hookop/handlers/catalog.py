@@ -9,7 +9,7 @@ from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError
 from hookop.handlers.admission import by_slug
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Declaration, Kind, by_id
 from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, check_same_function, declared
 
 _REASONS: Mapping[Kind, tuple[Reason, ...]] = {
@@ -42,10 +42,7 @@ class Handlers:
 
     def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
         self.resource, self.declarations = resource, declarations
-        by_id: dict[str, list[Declaration]] = {}
-        for declaration in self.of(*_REASONS):
-            by_id.setdefault(declaration.id, []).append(declaration)
-        self.changing = [Handler(group) for group in by_id.values()]
+        self.changing = [Handler(group) for group in by_id(self.of(*_REASONS)).values()]
         self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
 
     @cached_property

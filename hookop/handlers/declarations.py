@@ -1,7 +1,7 @@
 """One use of a decorator: its options, checked and put in order."""
 
 import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -126,6 +126,14 @@ def check_options(decorator: str, options: Mapping[str, Any], known: Collection[
 def suggestion(word: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(word, known, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def by_id(declarations: Iterable[Declaration]) -> dict[str, list[Declaration]]:
+    """One function under several decorators is one handler, which runs if any of them matches."""
+    groups: dict[str, list[Declaration]] = {}
+    for declaration in declarations:
+        groups.setdefault(declaration.id, []).append(declaration)
+    return groups
 
 
 def _id(fn: Function, given: str | None, path: Path) -> str:

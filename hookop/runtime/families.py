@@ -1,6 +1,5 @@
 """The kinds that an operator's sync handlers own and read, and the permissions that takes."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 
 from hookop.core.families import Family
@@ -11,16 +10,12 @@ from hookop.handlers.registry import OperatorRegistry, declared
 from hookop.handlers.syncing import SyncHandler, declared_children, declared_related
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
-from hookop.kube.discovery import discover
-from hookop.kube.failures import backoff
-from hookop.logs import log
 from hookop.loop.coverage import Coverage
 from hookop.runtime import preflight
 
 # Applying what does not exist takes `create` as well as `patch`.
 CHILD_VERBS = ("get", "list", "watch", "create", "patch", "delete")
 RELATED_VERBS = ("list", "watch")
-_REMINDER_POLLS = 30
 
 
 def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
@@ -41,16 +36,12 @@ def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource
 
 async def served_once(client: Client, kinds: Sequence[Selector]) -> list[Resource]:
     """All that the cluster serves, once that includes these kinds."""
-    polls = 0
-    while True:
-        served = await preflight.patiently("discover the cluster's kinds", lambda: discover(client))
+
+    def missing_from(served: list[Resource]) -> list[Selector]:
         # One at a time, so that an ambiguous name is reported later, with its handler.
-        missing = [str(kind) for kind in kinds if not any(kind.select([resource]) for resource in served)]
-        if not missing:
-            return served
-        if polls % _REMINDER_POLLS == 0:
-            log.warning("Waiting for the cluster to serve %s: is its CRD installed?", ", ".join(missing))
-        await asyncio.sleep(backoff(polls := polls + 1, 0.1, 2))
+        return [kind for kind in kinds if not any(kind.select([resource]) for resource in served)]
+
+    return await preflight.until_served(client, missing_from)
 
 
 def needed_for(families: Sequence[Family], coverage: Coverage) -> Iterator[Permission]:
@@ -61,7 +52,4 @@ def needed_for(families: Sequence[Family], coverage: Coverage) -> Iterator[Permi
             *((kind, RELATED_VERBS) for kind in family.related),
         ]
         for kind, verbs in wanted:
-            # With globs the watch is cluster-wide, but the writes are not.
-            checked = [v for v in verbs if v in RELATED_VERBS or not (coverage.has_globs and kind.namespaced)]
-            for namespace in coverage.watched_namespaces(kind):
-                yield from (Permission(verb, kind.group, kind.plural, namespace) for verb in checked)
+            yield from preflight.needed_on(kind, verbs, coverage)

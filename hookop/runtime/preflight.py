@@ -1,7 +1,7 @@
 """What must be so before an operator starts, with a message for each thing that is not."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from hookop.core.resources import Resource
@@ -50,27 +50,36 @@ async def patiently(what: str, request: Callable[[], Awaitable[T]]) -> T:
 
 
 async def wait_for_kinds(client: Client, registry: OperatorRegistry) -> Catalog:
+    served = await until_served(client, lambda now: Catalog.of(registry, now).missing, " No handler runs until then.")
+    return Catalog.of(registry, served)
+
+
+async def until_served(
+    client: Client, missing_from: Callable[[list[Resource]], Sequence[object]], remark: str = ""
+) -> list[Resource]:
+    """All that the cluster serves, once nothing is missing from it."""
     polls = 0
     while True:
-        catalog = Catalog.of(registry, await patiently("discover the cluster's kinds", lambda: discover(client)))
-        if not catalog.missing:
-            return catalog
+        served = await patiently("discover the cluster's kinds", lambda: discover(client))
+        if not (missing := missing_from(served)):
+            return served
         if polls % _REMINDER_POLLS == 0:
-            missing = ", ".join(map(str, catalog.missing))
-            log.warning(
-                "Waiting for the cluster to serve %s: is its CRD installed? No handler runs until then.",
-                missing,
-            )
+            names = ", ".join(map(str, missing))
+            log.warning("Waiting for the cluster to serve %s: is its CRD installed?%s", names, remark)
         await asyncio.sleep(backoff(polls := polls + 1, 0.1, 2))
 
 
 def needed_to_watch(coverage: Coverage, written: Callable[[Resource], bool]) -> Iterator[Permission]:
     for resource in coverage.resources:
-        for namespace in coverage.watched_namespaces(resource):
-            for verb in ("list", "watch", *(("get", "patch") if written(resource) else ())):
-                # With globs the watch is cluster-wide, but the writes are not.
-                if verb in ("list", "watch") or not (coverage.has_globs and resource.namespaced):
-                    yield Permission(verb, resource.group, resource.plural, namespace)
+        yield from needed_on(resource, ("list", "watch", *(("get", "patch") if written(resource) else ())), coverage)
+
+
+def needed_on(resource: Resource, verbs: Sequence[str], coverage: Coverage) -> Iterator[Permission]:
+    for namespace in coverage.watched_namespaces(resource):
+        for verb in verbs:
+            # With globs the watch is cluster-wide, but the writes are not.
+            if verb in ("list", "watch") or not (coverage.has_globs and resource.namespaced):
+                yield Permission(verb, resource.group, resource.plural, namespace)
 
 
 async def require(client: Client, permissions: Iterable[Permission]) -> None:

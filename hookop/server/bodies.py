@@ -1,13 +1,17 @@
 """Reading a request's body: bound it, then decode it."""
 
 import asyncio
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 from fastapi import HTTPException, Request, Response
+from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from hookop.core.documents import decode
+from hookop.inspection.inspector import RefusedError
+
+M = TypeVar("M", bound=BaseModel)
 
 # A review holds an object twice, and JSON may spell one byte as six: 2 x 6 x etcd's 1.5 MiB, rounded up.
 MAX_BODY_BYTES = 32 * 1024 * 1024
@@ -34,6 +38,14 @@ async def read_json(request: Request) -> Any:
         return decode(b"".join(chunks))
     except orjson.JSONDecodeError as error:
         raise HTTPException(400, f"The body is not JSON: {error}") from None
+
+
+async def read_model(request: Request, model: type[M]) -> M:
+    try:
+        return model.model_validate(await read_json(request))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise RefusedError(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
 
 
 def json_response(content: Any) -> Response:

@@ -4,7 +4,7 @@ import contextlib
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
 from hookop.core.standing import ObjectState
 from hookop.inspection.inspector import NAMESPACE, Inspector, RefusedError
@@ -12,7 +12,7 @@ from hookop.inspection.reports import Model, ObjectDetail, ObjectPage, ObjectRep
 from hookop.kube.access import Permission
 from hookop.kube.failures import ApiError
 from hookop.server.auth import Authenticated, Caller
-from hookop.server.bodies import read_json
+from hookop.server.bodies import read_model
 from hookop.server.refusals import refusals
 from hookop.server.state import ServerState, State
 from hookop.server.visibility import Cursor, covers, inspectors, sources
@@ -147,11 +147,7 @@ async def trigger_object(request: Request, target: Named) -> ObjectReport:
     """For a caller that may `patch` the object. The trigger is an annotation, so it outlasts a restart."""
     inspector, trigger = await target.allowed_to("patch"), Trigger()
     if "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0":
-        try:
-            trigger = Trigger.model_validate(await read_json(request))
-        except ValidationError as error:
-            problem = error.errors(include_input=False)[0]
-            raise RefusedError(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
+        trigger = await read_model(request, Trigger)
     return await inspector.trigger(target.namespace, target.name, trigger.handlers)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hookop.core.essence import field_key
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Kind, by_id
 from hookop.inspection.reports import Model
 from hookop.server.auth import authenticated
 from hookop.server.refusals import refusals
@@ -76,10 +76,7 @@ async def get_operator(request: Request, state: State) -> Replica:
 
 def declared_handlers(catalog: Catalog) -> Iterator[DeclaredHandler]:
     for handlers in catalog:
-        by_id: dict[str, list[Declaration]] = {}
-        for declaration in handlers.declarations:
-            by_id.setdefault(declaration.id, []).append(declaration)
-        for key, group in by_id.items():
+        for key, group in by_id(handlers.declarations).items():
             yield DeclaredHandler(
                 id=key,
                 resource=handlers.resource.name,

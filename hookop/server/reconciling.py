@@ -1,19 +1,16 @@
 """What a watch loop calls: `POST /reconcile`, `POST /customize` and `GET /watches`."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from pydantic import ValidationError
 
 from hookop.core.documents import Object
 from hookop.core.families import ungrouped
 from hookop.reconcile.reconciler import UnknownKindError
 from hookop.server.auth import watch_loop
-from hookop.server.bodies import check_object, json_response, read_json
+from hookop.server.bodies import check_object, json_response, read_model
 from hookop.server.state import State
-from hookop.wire import CustomizeReply, CustomizeRequest, Message, ReconcileReply, ReconcileRequest, WatchPlan
-
-M = TypeVar("M", bound=Message)
+from hookop.wire import CustomizeReply, CustomizeRequest, ReconcileReply, ReconcileRequest, WatchPlan
 
 router = APIRouter(tags=["reconcile"], dependencies=[Depends(watch_loop)])
 
@@ -55,7 +52,7 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 async def reconcile(request: Request, state: State) -> Response:
     """Metacontroller's sync and finalize hook. A call starts the object's pass or joins it, and answers within a
     few seconds with the progress so far. A handler's failure is a 200 too: it is progress to store."""
-    parsed = await _read(request, ReconcileRequest)
+    parsed = await read_model(request, ReconcileRequest)
     check_object(parsed.object, "object", required=("uid", "name"))
     for where, groups in (("attachments", parsed.attachments), ("related", parsed.related)):
         for body in ungrouped(groups):
@@ -82,7 +79,7 @@ async def reconcile(request: Request, state: State) -> Response:
 )
 async def customize(request: Request, state: State) -> Response:
     """Metacontroller's customize hook. What it names comes as `related` in each call to `/reconcile`."""
-    parsed = await _read(request, CustomizeRequest)
+    parsed = await read_model(request, CustomizeRequest)
     check_object(parsed.parent, "parent", required=("uid", "name"))
     if (customize := state.customize) is None or state.reconcile is None:
         raise _not_here()
@@ -100,14 +97,6 @@ async def watches(state: State) -> Response:
     if (plan := state.watch_plan) is None or state.reconcile is None:
         raise _not_here("This is not the replica of `hookop serve` that reconciles.")
     return json_response(plan.to_wire())
-
-
-async def _read(request: Request, message: type[M]) -> M:
-    try:
-        return message.model_validate(await read_json(request))
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        raise HTTPException(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
 
 
 def _check_kin(body: Object, where: str) -> None:

@@ -4,11 +4,11 @@ import asyncio
 
 from hookop.core.documents import Object, encode_cut
 from hookop.core.essence import essence
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Declaration, Kind, by_id
 from hookop.handlers.registry import BACKGROUND_KINDS
 from hookop.handlers.stopping import DaemonStopped, Stopper
 from hookop.handlers.stopping import DaemonStoppingReason as Why
-from hookop.reconcile.background.objects import Invocation, Tracked, by_id
+from hookop.reconcile.background.objects import Invocation, Tracked
 from hookop.reconcile.background.runners import Runner
 
 _Id = tuple[Kind, str]

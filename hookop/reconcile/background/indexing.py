@@ -8,9 +8,9 @@ from typing import Any
 from hookop.core.documents import Object, version_of
 from hookop.core.progress import Attempts, State
 from hookop.handlers.arguments import Environment
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Declaration, Kind, by_id
 from hookop.handlers.indices import Index, put
-from hookop.reconcile.background.objects import Invocation, Tracked, by_id
+from hookop.reconcile.background.objects import Invocation, Tracked
 
 # Every handler waits for the indices, so one call that hangs must not hold them for good.
 CALL_SECONDS = 30.0

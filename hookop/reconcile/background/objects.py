@@ -168,11 +168,3 @@ class Invocation:
         self._tracked.host.observer.attempted(attempt)
         if self._tracked.gone:  # the observer has been told so already, and would now remember it for good
             self._tracked.host.observer.forgotten(self._tracked.uid)
-
-
-def by_id(declarations: Sequence[Declaration]) -> dict[str, list[Declaration]]:
-    """One function under several decorators is one handler, which runs if any of them matches."""
-    groups: dict[str, list[Declaration]] = {}
-    for declaration in declarations:
-        groups.setdefault(declaration.id, []).append(declaration)
-    return groups
