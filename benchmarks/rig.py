@@ -14,7 +14,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from hookop import Resource
-from hookop.kube import applying
+from hookop.kube.apply import apply_manifests
 from hookop.kube.client import MERGE_PATCH, Client
 from hookop.kube.credentials import DefaultLogin
 from hookop.local.control_plane import ControlPlane
@@ -166,7 +166,7 @@ async def rig(framework, handlers="noop.py", first_report="warm-up"):
     definition = crd("Item", group=ITEMS.group)
     with ControlPlane(controllers=()) as plane, tempfile.TemporaryFile() as log:
         async with Client(DefaultLogin(str(plane.kubeconfig)), request_timeout=120) as client:
-            await applying.apply(client, [definition, item("warm-up")], "default")
+            await apply_manifests(client, [definition, item("warm-up")], "default")
             with contextlib.closing(Rig(plane, client, framework, handlers, log)) as running:
                 running.start()
                 try:

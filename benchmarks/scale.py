@@ -9,9 +9,9 @@ import statistics
 import time
 
 from benchmarks.rig import ITEMS, in_parallel, item, rig
-from hookop.core.keys import Identity
-from hookop.core.standing import standing
-from hookop.runtime.webhooks import MUTATING
+from hookop.admission.configuration import MUTATING
+from hookop.core.annotations import Identity
+from hookop.core.status import status_of
 
 
 def percentile(values, share):
@@ -86,7 +86,7 @@ async def steady_load(running, names, rate=30, seconds=20):
     async with running.client.watch(ITEMS.url("default"), {"resourceVersion": version}, 60) as events:
         editing = asyncio.gather(*map(edit_on_time, range(count)))
         async for event in events:
-            if standing(event["object"], Identity()).converged:
+            if status_of(event["object"], Identity()).converged:
                 latencies.append(time.perf_counter() - sent[event["object"]["metadata"]["name"]])
             if len(latencies) == count:
                 break

@@ -4,17 +4,17 @@ What this module and `hookop.testing` export is public. Every other module is pr
 """
 
 from hookop import on
-from hookop.core.bases import UNKNOWN
+from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation
 from hookop.core.resources import EVERYTHING, Resource
 from hookop.errors import OperatorError, PermanentError, TemporaryError
 from hookop.handlers.admission import AdmissionError
-from hookop.handlers.bodies import Body, Memo, Meta, Patch, Spec, Status
 from hookop.handlers.cache import Cache
+from hookop.handlers.events import event, exception, info, warn
+from hookop.handlers.execution import ErrorsMode
 from hookop.handlers.filters import ABSENT, PRESENT, all_, any_, none_, not_
 from hookop.handlers.indices import Index, Store
-from hookop.handlers.invocation import ErrorsMode
 from hookop.handlers.ownership import (
     adjust_namespace,
     adopt,
@@ -25,15 +25,15 @@ from hookop.handlers.ownership import (
     label,
     remove_owner_reference,
 )
-from hookop.handlers.posting import event, exception, info, warn
 from hookop.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
 from hookop.handlers.settings import OperatorSettings
-from hookop.handlers.stopping import DaemonStopped, DaemonStoppingReason
+from hookop.handlers.stopper import DaemonStopped, DaemonStoppingReason
 from hookop.handlers.subhandlers import execute, register, subhandler
-from hookop.kube.connections import ConnectionInfo
+from hookop.handlers.types import Body, Memo, Meta, Patch, Spec, Status
+from hookop.kube.connection_info import ConnectionInfo
 from hookop.logs import ObjectLogger as Logger
+from hookop.manager.embedded import operator, run
 from hookop.on import daemon, index, timer
-from hookop.runtime.embedding import operator, run
 
 __version__ = "0.1.0"
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 from hookop.core.resources import Marker, Resource
 from hookop.handlers import options as _options
 from hookop.handlers import registry as _registry
-from hookop.handlers.declarations import Declaration, Kind, check_options
+from hookop.handlers.declarations import Declaration, HandlerKind, check_options
 from hookop.handlers.signatures import Function, describe
 from hookop.handlers.subhandlers import register, subhandler
 
@@ -42,90 +42,92 @@ _Word = str | Marker | Callable[[Resource], bool]
 
 def create(*resource: _Word, **options: Unpack[_options.HandlerOptions]) -> Callable[[_F], _F]:
     """Run for a new object, until it has succeeded once."""
-    return _declare(Kind.CREATE, resource, options, _options.HandlerOptions)
+    return _declare(HandlerKind.CREATE, resource, options, _options.HandlerOptions)
 
 
 def update(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Callable[[_F], _F]:
     """Run after creation whenever the essence, or `field`, is not what this handler last finished on."""
-    return _declare(Kind.UPDATE, resource, options, _options.UpdateOptions)
+    return _declare(HandlerKind.UPDATE, resource, options, _options.UpdateOptions)
 
 
 def field(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Callable[[_F], _F]:
     """Like `update` with `field=`, but also run at creation where the field is set."""
-    return _declare(Kind.FIELD, resource, options, _options.UpdateOptions)
+    return _declare(HandlerKind.FIELD, resource, options, _options.UpdateOptions)
 
 
 def delete(*resource: _Word, **options: Unpack[_options.DeleteOptions]) -> Callable[[_F], _F]:
     """Run before the object goes. A finalizer holds it until then, unless the handler is `optional`."""
-    return _declare(Kind.DELETE, resource, options, _options.DeleteOptions)
+    return _declare(HandlerKind.DELETE, resource, options, _options.DeleteOptions)
 
 
 def resume(*resource: _Word, **options: Unpack[_options.ResumeOptions]) -> Callable[[_F], _F]:
     """Run once for each object that exists when this process starts reconciling."""
-    return _declare(Kind.RESUME, resource, options, _options.ResumeOptions)
+    return _declare(HandlerKind.RESUME, resource, options, _options.ResumeOptions)
 
 
 def sync(*resource: _Word, **options: Unpack[_options.SyncOptions]) -> Callable[[_F], _F]:
     """Return the manifests of the `children` that should exist. It is asked on every reconcile."""
-    return _declare(Kind.SYNC, resource, options, _options.SyncOptions)
+    return _declare(HandlerKind.SYNC, resource, options, _options.SyncOptions)
 
 
 def event(*resource: _Word, **options: Unpack[_options.ObjectOptions]) -> Callable[[_F], _F]:
     """Run for each event of the watch, in order. Nothing is recorded, and a failure is not retried."""
-    return _declare(Kind.EVENT, resource, options, _options.ObjectOptions)
+    return _declare(HandlerKind.EVENT, resource, options, _options.ObjectOptions)
 
 
 def index(*resource: _Word, **options: Unpack[_options.HandlerOptions]) -> Callable[[_F], _F]:
     """Keep what this returns for each object in an Index, which other handlers get under the function's name."""
-    return _declare(Kind.INDEX, resource, options, _options.HandlerOptions)
+    return _declare(HandlerKind.INDEX, resource, options, _options.HandlerOptions)
 
 
 def timer(*resource: _Word, **options: Unpack[_options.TimerOptions]) -> Callable[[_F], _F]:
     """Run every `interval` seconds for each object, or once it has been left alone for `idle` seconds."""
-    return _declare(Kind.TIMER, resource, options, _options.TimerOptions)
+    return _declare(HandlerKind.TIMER, resource, options, _options.TimerOptions)
 
 
 def daemon(*resource: _Word, **options: Unpack[_options.DaemonOptions]) -> Callable[[_F], _F]:
     """Run alongside each object until `stopped` is set. A finalizer holds the object until it has returned."""
-    return _declare(Kind.DAEMON, resource, options, _options.DaemonOptions)
+    return _declare(HandlerKind.DAEMON, resource, options, _options.DaemonOptions)
 
 
 def validate(*resource: _Word, **options: Unpack[_options.AdmissionOptions]) -> Callable[[_F], _F]:
     """Run before the API server stores a write. Raise AdmissionError to refuse it."""
-    return _declare(Kind.VALIDATE, resource, options, _options.AdmissionOptions)
+    return _declare(HandlerKind.VALIDATE, resource, options, _options.AdmissionOptions)
 
 
 def mutate(*resource: _Word, **options: Unpack[_options.AdmissionOptions]) -> Callable[[_F], _F]:
     """Run before the API server validates a write. What goes in `patch` becomes part of it."""
-    return _declare(Kind.MUTATE, resource, options, _options.AdmissionOptions)
+    return _declare(HandlerKind.MUTATE, resource, options, _options.AdmissionOptions)
 
 
 def probe(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
     """Run for `/healthz`, which shows the result, and fails if this does."""
-    return _declare(Kind.PROBE, None, options, _options.ActivityOptions)
+    return _declare(HandlerKind.PROBE, None, options, _options.ActivityOptions)
 
 
 def login(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
     """Return a ConnectionInfo in place of the kubeconfig's. It is asked again when that expires or is refused."""
-    return _declare(Kind.LOGIN, None, options, _options.ActivityOptions)
+    return _declare(HandlerKind.LOGIN, None, options, _options.ActivityOptions)
 
 
 def startup(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
     """Run before anything else, on every replica. This is the place to change `settings`."""
-    return _declare(Kind.STARTUP, None, options, _options.ActivityOptions)
+    return _declare(HandlerKind.STARTUP, None, options, _options.ActivityOptions)
 
 
 def ready(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
     """Run once, when every object of the first list has had its first pass."""
-    return _declare(Kind.READY, None, options, _options.ActivityOptions)
+    return _declare(HandlerKind.READY, None, options, _options.ActivityOptions)
 
 
 def cleanup(**options: Unpack[_options.ActivityOptions]) -> Callable[[_F], _F]:
     """Run when the operator stops, after the last handler."""
-    return _declare(Kind.CLEANUP, None, options, _options.ActivityOptions)
+    return _declare(HandlerKind.CLEANUP, None, options, _options.ActivityOptions)
 
 
-def _declare(kind: Kind, words: Sequence[_Word] | None, options: Mapping[str, Any], known: type) -> Callable[[_F], _F]:
+def _declare(
+    kind: HandlerKind, words: Sequence[_Word] | None, options: Mapping[str, Any], known: type
+) -> Callable[[_F], _F]:
     check_options(f"on.{kind}", options, known.__annotations__)
 
     def decorate(fn: _F) -> _F:

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 import hookop
-from hookop.cli import deploying, halves, inspecting, running
-from hookop.cli.process import exit_despite_threads
+from hookop.cli import deploy, remote, run, status
 from hookop.errors import OperatorError
 from hookop.logs import printable
+from hookop.manager.signals import exit_despite_threads
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _module in (running, halves, inspecting, deploying):
+for _module in (run, remote, status, deploy):
     app.add_typer(_module.commands)
 
 

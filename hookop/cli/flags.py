@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hookop.logs import LogFormat
-from hookop.runtime.options import FailurePolicy
+from hookop.options import FailurePolicy
 
 Files = Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Python files that declare handlers.")]
 Modules = Annotated[list[str] | None, Option("--module", "-m", help="A module that declares handlers.")]

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from hookop.cli import running
-from hookop.cli.process import exit_despite_threads, run_until_signalled
+from hookop.cli import run as running
 from hookop.compat import aliasing, embedding
 from hookop.compat.flags import PARAMETERS, Flags, command
-from hookop.runtime.options import Options
+from hookop.manager.signals import exit_despite_threads, run_until_signalled
+from hookop.options import Options
 
 _OWN = inspect.signature(running.run).parameters
 

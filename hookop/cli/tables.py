@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import typer
 
-from hookop.core.standing import HandlerState, ObjectState
-from hookop.inspection.reports import HandlerReport, ObjectDetail, ObjectReport
+from hookop.core.status import HandlerState, ObjectState
 from hookop.logs import printable
+from hookop.status.reports import HandlerReport, ObjectDetail, ObjectReport
 
 _COLOURS = {"unreadable": "red", "failed": "red", "retrying": "yellow", "converged": "green", "succeeded": "green"}
 _AT_REST = (HandlerState.SUCCEEDED, HandlerState.IDLE, HandlerState.SKIPPED)

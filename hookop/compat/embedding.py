@@ -12,14 +12,14 @@ from hookop.compat.notices import IN_ORDER, LEASE, no_effect
 from hookop.compat.servers import ANY_PORT
 from hookop.compat.settings import OperatorSettings
 from hookop.handlers.arguments import Environment
-from hookop.handlers.bodies import Memo
 from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry, get_default_registry
-from hookop.runtime.embedding import Flag, run_between
-from hookop.runtime.options import Options
+from hookop.handlers.types import Memo
+from hookop.manager.embedded import Flag, run_between
+from hookop.options import Options
 
 if TYPE_CHECKING:
-    from hookop.runtime.operator import Operator
+    from hookop.manager.manager import Operator
 
 _INSTEAD = {
     "lifecycle": IN_ORDER,
@@ -40,9 +40,9 @@ def build(
     priority: int | None = None,
     given: Collection[str] = (),
 ) -> "Operator":
-    from hookop.compat.feature import Kopf
+    from hookop.compat.dialect import Kopf
     from hookop.compat.liveness import Endpoint
-    from hookop.runtime.operator import Operator
+    from hookop.manager.manager import Operator
 
     settings = settings or OperatorSettings()
     if peering_name is not None:

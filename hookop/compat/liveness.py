@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from hookop.errors import OperatorError
 from hookop.logs import log
-from hookop.server.hosting import bind
+from hookop.server.https import bind
 from hookop.server.state import ServerState
 
 _PATIENCE = 30

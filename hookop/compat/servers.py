@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from hookop.compat.notices import no_effect
-from hookop.runtime.options import DEFAULT_LISTEN, Options
+from hookop.options import DEFAULT_LISTEN, Options
 
 # Where an operator listens that was never asked to.
 ANY_PORT = "127.0.0.1:0"

@@ -6,25 +6,25 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from hookop.compat.annotations import Prefixed, marker
-from hookop.compat.conversion import Legacy, converted
+from hookop.compat.import_progress import Legacy, converted
 from hookop.compat.paths import without
 from hookop.compat.progress import flattened
 from hookop.compat.settings import Persistence
 from hookop.core import storage
-from hookop.core.bases import secret_paths
+from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
+from hookop.core.baseline import secret_paths
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged
 from hookop.core.essence import parse_field
-from hookop.core.keys import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
 from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
-from hookop.core.standing import HandlerState, standing_of
-from hookop.handlers.arguments import Subject
-from hookop.handlers.bodies import Body, Patch
-from hookop.handlers.catalog import Handlers
-from hookop.handlers.matching import Matcher
+from hookop.core.status import HandlerState, status_from
+from hookop.handlers.arguments import HandlerObject
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.types import Body, Patch
 from hookop.logs import ObjectLogger
+from hookop.protocol import Change, LoopOrders, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.reconciler.matcher import Matcher
 from hookop.runtime.features import Parts
-from hookop.wire import Change, LoopOrders, Reconcile, ReconcileReply, ReconcileRequest
 
 _CHANGE_ID = "kopf-state"
 _UNFINISHED = (HandlerState.PENDING, HandlerState.RETRYING)
@@ -61,14 +61,14 @@ class Takeover:
                     self._keep_way_back(body, storage.load(text).progress, handlers, reply)
         return reply
 
-    def _take_over(self, body: Object, handlers: Handlers) -> ReconcileReply | None:
+    def _take_over(self, body: Object, handlers: ResourceHandlers) -> ReconcileReply | None:
         markers = _missing(body, self._markers)
         # With the markers, as they change what the essence is.
         snapshot = self._snapshot(merged(body, {"metadata": {"annotations": markers}}))
         if not self._concerns(snapshot, handlers):
             return None
-        way_out = "Repair it, or remove it to have the object created again"
-        with self._users_storage(body, f"kopf's state is unreadable, so no handler runs. {way_out}"):
+        recovery_hint = "Repair it, or remove it to have the object created again"
+        with self._users_storage(body, f"kopf's state is unreadable, so no handler runs. {recovery_hint}"):
             shown = Body(snapshot.body)
             legacy = Legacy(
                 self._diffbase.fetch(body=shown),
@@ -84,7 +84,7 @@ class Takeover:
         # Delete handlers need no base, and an object must be able to go.
         return None if snapshot.terminating else ReconcileReply(hookop=LoopOrders())
 
-    def _concerns(self, snapshot: Snapshot, handlers: Handlers) -> bool:
+    def _concerns(self, snapshot: Snapshot, handlers: ResourceHandlers) -> bool:
         if snapshot.terminating:
             return snapshot.has_finalizer
         try:
@@ -92,15 +92,17 @@ class Takeover:
         except TooDeepError:
             return False  # the reconciler says so
         memo = partial(self._parts.reconciler.memo, snapshot.uid)
-        subject = Subject(snapshot.body, handlers.resource, memo, snapshot.redact)
+        subject = HandlerObject(snapshot.body, handlers.resource, memo, snapshot.redact)
         return any(map(Matcher(self._parts.environment, subject, snapshot, time.time()).follow, handlers.changing))
 
-    def _keep_way_back(self, body: Object, progress: Progress, handlers: Handlers, reply: ReconcileReply) -> None:
+    def _keep_way_back(
+        self, body: Object, progress: Progress, handlers: ResourceHandlers, reply: ReconcileReply
+    ) -> None:
         """When every handler has finished, end the cycle as kopf would have."""
         snapshot = self._snapshot(merged(body, {"metadata": {"annotations": reply.annotations}}))
         if snapshot.terminating or not progress.created or progress.ignored:
             return
-        if any(handler.state in _UNFINISHED for handler in standing_of(snapshot, progress).handlers):
+        if any(handler.state in _UNFINISHED for handler in status_from(snapshot, progress).handlers):
             return
         shown, patch = Body(snapshot.body), Patch()
         essence = self._essence(shown, handlers)
@@ -121,7 +123,7 @@ class Takeover:
         if patch.status and reply.hookop:
             reply.hookop.changes = [*reply.hookop.changes, Change(id=_CHANGE_ID, status=patch.status)]
 
-    def _essence(self, body: Body, handlers: Handlers) -> Object:
+    def _essence(self, body: Body, handlers: ResourceHandlers) -> Object:
         # kopf tracks the fields of all its handlers, also those of timers and event handlers.
         fields = list(dict.fromkeys(each.path for each in handlers.declarations if each.path))
         return self._progress.clear(essence=self._diffbase.build(body=body, extra_fields=fields))

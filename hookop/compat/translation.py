@@ -9,7 +9,7 @@ from hookop.compat.annotations import PREFIX, Prefixed
 from hookop.compat.diffbase import DiffBaseStorage, MultiDiffBaseStorage, StatusDiffBaseStorage
 from hookop.compat.progress import flattened
 from hookop.compat.settings import OperatorSettings, Persistence, Watching
-from hookop.core.keys import DEFAULT_NAME
+from hookop.core.annotations import DEFAULT_NAME
 from hookop.core.resources import Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.settings import NetworkingSettings, WatchingSettings

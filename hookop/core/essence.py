@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hookop.core.annotations import is_hookop_key
 from hookop.core.documents import Object, Path, lookup
-from hookop.core.keys import is_hookop_key
 
 _NOT_ESSENTIAL = frozenset({"apiVersion", "kind", "metadata", "status"})
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
+from hookop.core.annotations import Rerun
 from hookop.core.declarations import Declared, Filters, Reason
 from hookop.core.progress import Progress, Record, State
 from hookop.core.records import IDLE, align, attempting, triggered
-from hookop.core.rerun import Rerun
 from hookop.core.snapshot import Snapshot, View
 
 H = TypeVar("H", bound=Declared)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from hookop.core.bases import Base
+from hookop.core.baseline import Baseline
 from hookop.core.documents import Path
 from hookop.core.snapshot import View
 
@@ -76,5 +76,5 @@ class Progress:
     rerun: str | None = None
     handlers: Mapping[str, Record] = field(default_factory=dict)
     deletion: Mapping[str, Record] = field(default_factory=dict)
-    bases: Mapping[str, Base] = field(default_factory=dict, compare=False)
+    bases: Mapping[str, Baseline] = field(default_factory=dict, compare=False)
     """By digest, so equal bases are stored once. The records name them, so they add nothing to equality."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hookop.core.bases import Base, secret_paths
+from hookop.core.annotations import Rerun
+from hookop.core.baseline import Baseline, secret_paths
 from hookop.core.declarations import Declared, Reason
 from hookop.core.progress import Attempts, Progress, Record, State
-from hookop.core.rerun import Rerun
 from hookop.core.snapshot import Snapshot, View
 
 IDLE = Attempts(state=State.IDLE)
@@ -32,7 +32,7 @@ def align(snapshot: Snapshot, stored: Progress | None, handlers: Sequence[Declar
             record = _redeclared(handler, record)
         records[handler.id] = record
         if record.base and record.base not in bases:
-            unknown = Base(None, (((), record.base),))
+            unknown = Baseline(None, (((), record.base),))
             bases[record.base] = snapshot.base(view) if record.base == view.digest else unknown
         elif record.base and snapshot.redact:  # the path may have been declared secret since
             base = bases[record.base]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hookop.core.bases import ANY_KEY, Base, digest, secret_paths
-from hookop.core.counters import read_field_seqs, read_seq
+from hookop.core.annotations import Identity, read_field_seqs, read_seq
+from hookop.core.baseline import ANY_KEY, Baseline, digest, secret_paths
 from hookop.core.documents import Object, Path, annotations_of
 from hookop.core.essence import field_key, scope
-from hookop.core.keys import Identity
 
 _SECRET_VALUES = (("data", ANY_KEY), ("stringData", ANY_KEY))
 
@@ -46,8 +45,8 @@ class Snapshot:
             self._views[path] = self._view(path, scope(self.body, path))
         return self._views[path]
 
-    def base(self, view: View) -> Base:
-        return Base(view.value).hiding(self.uid, secret_paths(view.value, view.path, self.redact))
+    def base(self, view: View) -> Baseline:
+        return Baseline(view.value).hiding(self.uid, secret_paths(view.value, view.path, self.redact))
 
     def with_body(self, body: Object) -> "Snapshot":
         return Snapshot(body, self.identity, self.redact)

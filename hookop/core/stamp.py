@@ -4,10 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hookop.core import storage
-from hookop.core.counters import read_field_seqs, read_seq, write_field_seqs
+from hookop.core.annotations import (
+    MAX_ANNOTATION_BYTES,
+    Identity,
+    Keys,
+    annotation_bytes,
+    read_field_seqs,
+    read_seq,
+    write_field_seqs,
+)
 from hookop.core.documents import Object, Path, annotations_of, encode
 from hookop.core.essence import field_key, scope
-from hookop.core.keys import MAX_ANNOTATION_BYTES, Identity, Keys, annotation_bytes
 from hookop.core.patches import Operation, pointer
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from hookop.core.bases import Base
+from hookop.core.baseline import Baseline
 from hookop.core.documents import Object, Path
 from hookop.core.progress import Attempts, Progress, Record, State
 
@@ -138,7 +138,7 @@ def _dump_attempts(attempts: Attempts) -> Object:
     )
 
 
-def _dump_base(base: Base) -> Object:
+def _dump_base(base: Baseline) -> Object:
     return {"value": base.value, **_present(hidden=base.hidden)}
 
 
@@ -195,9 +195,9 @@ def _attempts(attempts: Object) -> Attempts:
     )
 
 
-def _base(base: Object) -> Base:
+def _base(base: Object) -> Baseline:
     hidden = tuple((_path(path), _typed(digest, str)) for path, digest in base.get("hidden", ()))
-    return Base(base["value"], hidden)
+    return Baseline(base["value"], hidden)
 
 
 def _path(path: Any) -> Path:

@@ -11,13 +11,13 @@ from typing import Any
 
 import orjson
 
-from hookop.core.bases import secret_paths
+from hookop.core.baseline import secret_paths
 from hookop.core.documents import Object, Path, encode_within_limit, leaves, lookup
 from hookop.core.resources import Resource
-from hookop.handlers.bodies import Body, Memo, without_bookkeeping
 from hookop.handlers.models import validated
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import Signature
+from hookop.handlers.types import Body, Memo, without_bookkeeping
 from hookop.logs import ObjectLogger, log
 
 # Shorter values match all over innocent text, and taking them out would give them away.
@@ -45,7 +45,7 @@ class Environment:
     """For sync daemons, where something must know of their threads."""
 
 
-class Subject:
+class HandlerObject:
     """One state of one object, as handlers get to see it."""
 
     def __init__(self, body: Object, resource: Resource, memo: Callable[[], Memo], redact: Sequence[Path] = ()) -> None:
@@ -55,8 +55,8 @@ class Subject:
     def encoded(self) -> bytes:
         return encode_within_limit(without_bookkeeping(self.body))
 
-    def with_body(self, body: Object) -> "Subject":
-        return Subject(body, self.resource, self.memo, self.redact)
+    def with_body(self, body: Object) -> "HandlerObject":
+        return HandlerObject(body, self.resource, self.memo, self.redact)
 
     def logger(self, **fields: Any) -> ObjectLogger:
         return ObjectLogger(self.body, self.scrub if self.redact else None, **fields)
@@ -85,7 +85,7 @@ class Lazy:
 
 
 class Arguments:
-    def __init__(self, environment: Environment, subject: Subject | None = None, **own: Any) -> None:
+    def __init__(self, environment: Environment, subject: HandlerObject | None = None, **own: Any) -> None:
         self.environment, self.subject, self._own = environment, subject, own
         self._common = _OBJECT_ARGUMENTS if subject else _OPERATOR_ARGUMENTS
 
@@ -116,7 +116,7 @@ class Arguments:
         return Body(orjson.loads(self.about.encoded))
 
     @property
-    def about(self) -> Subject:
+    def about(self) -> HandlerObject:
         assert self.subject
         return self.subject
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
-from hookop.handlers.bodies import Body, without_bookkeeping
+from hookop.handlers.types import Body, without_bookkeeping
 
 
 class Source(Protocol):

@@ -9,15 +9,15 @@ from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError
 from hookop.handlers.admission import by_slug
-from hookop.handlers.declarations import Declaration, Kind, by_id
+from hookop.handlers.declarations import Declaration, HandlerKind, by_id
 from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, check_same_function, declared
 
-_REASONS: Mapping[Kind, tuple[Reason, ...]] = {
-    Kind.CREATE: (Reason.CREATE,),
-    Kind.UPDATE: (Reason.UPDATE,),
-    Kind.FIELD: (Reason.CREATE, Reason.UPDATE),
-    Kind.DELETE: (Reason.DELETE,),
-    Kind.RESUME: (Reason.RESUME,),
+_REASONS: Mapping[HandlerKind, tuple[Reason, ...]] = {
+    HandlerKind.CREATE: (Reason.CREATE,),
+    HandlerKind.UPDATE: (Reason.UPDATE,),
+    HandlerKind.FIELD: (Reason.CREATE, Reason.UPDATE),
+    HandlerKind.DELETE: (Reason.DELETE,),
+    HandlerKind.RESUME: (Reason.RESUME,),
 }
 
 
@@ -33,11 +33,11 @@ class Handler:
         }
         self.reasons = frozenset(self.by_reason)
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
-        self.creates_only_when_set = bool(creating) and all(d.kind is Kind.FIELD for d in creating)
+        self.creates_only_when_set = bool(creating) and all(d.kind is HandlerKind.FIELD for d in creating)
         self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
 
 
-class Handlers:
+class ResourceHandlers:
     """Everything declared for one kind."""
 
     def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
@@ -53,20 +53,20 @@ class Handlers:
     @cached_property
     def written(self) -> bool:
         """Whether the operator must be able to patch these objects."""
-        return bool(self.changing or self.of(Kind.SYNC, Kind.TIMER, Kind.DAEMON))
+        return bool(self.changing or self.of(HandlerKind.SYNC, HandlerKind.TIMER, HandlerKind.DAEMON))
 
     @cached_property
-    def admitting(self) -> Mapping[Kind, Mapping[str, Declaration]]:
+    def admitting(self) -> Mapping[HandlerKind, Mapping[str, Declaration]]:
         """Mutators and validators, by the last segment of their webhooks' paths."""
         return {kind: by_slug(self.of(kind)) for kind in ADMISSION_KINDS}
 
-    def of(self, *kinds: Kind) -> list[Declaration]:
+    def of(self, *kinds: HandlerKind) -> list[Declaration]:
         return [declaration for declaration in self.declarations if declaration.kind in kinds]
 
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
-    kinds: Mapping[tuple[str, str], Handlers]
+    kinds: Mapping[tuple[str, str], ResourceHandlers]
     """By apiVersion and kind."""
     missing: Sequence[Selector] = ()
     """What handlers name and the cluster does not serve."""
@@ -87,14 +87,16 @@ class Catalog:
                 missing[declaration.selector] = None
             for resource in found:
                 matched.setdefault(resource, []).append(declaration)
-        catalog = cls({(r.api_version, r.kind): Handlers(r, group) for r, group in matched.items()}, list(missing))
+        catalog = cls(
+            {(r.api_version, r.kind): ResourceHandlers(r, group) for r, group in matched.items()}, list(missing)
+        )
         catalog._check_one_version_each()
         return catalog
 
-    def __iter__(self) -> Iterator[Handlers]:
+    def __iter__(self) -> Iterator[ResourceHandlers]:
         return iter(self.kinds.values())
 
-    def for_object(self, body: Mapping[str, object]) -> Handlers | None:
+    def for_object(self, body: Mapping[str, object]) -> ResourceHandlers | None:
         return self.kinds.get((str(body.get("apiVersion")), str(body.get("kind"))))
 
     def _check_one_version_each(self) -> None:

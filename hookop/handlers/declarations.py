@@ -12,8 +12,8 @@ from hookop.core.resources import Selector
 from hookop.core.retries import Limits
 from hookop.errors import DeclarationError
 from hookop.handlers.arguments import Arguments
+from hookop.handlers.execution import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
-from hookop.handlers.invocation import ErrorsMode, Policy
 from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
 
 _SELECTOR_OPTIONS = ("group", "version", "kind", "plural", "singular", "shortcut", "category")
@@ -31,7 +31,7 @@ _NUMBERS = (
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 
-class Kind(StrEnum):
+class HandlerKind(StrEnum):
     """Which decorator it was."""
 
     CREATE = "create"
@@ -56,7 +56,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Declaration:
-    kind: Kind
+    kind: HandlerKind
     id: str
     signature: Signature
     selector: Selector | None = None
@@ -86,7 +86,9 @@ class Declaration:
         return self.filter.selects_all or self.filter.selects(arguments)
 
     @classmethod
-    def of(cls, kind: Kind, fn: Function, words: Sequence[Any] | None, options: Mapping[str, Any]) -> "Declaration":
+    def of(
+        cls, kind: HandlerKind, fn: Function, words: Sequence[Any] | None, options: Mapping[str, Any]
+    ) -> "Declaration":
         """`words` select the resource; None for a handler that has none."""
         try:
             path = parse_field(options.get("field"))
@@ -96,7 +98,7 @@ class Declaration:
             return cls(
                 kind,
                 # An index's id is the name of an argument.
-                _id(fn, options.get("id"), () if kind is Kind.INDEX else path),
+                _id(fn, options.get("id"), () if kind is HandlerKind.INDEX else path),
                 Signature.of(fn),
                 selector=None if words is None else Selector.parse(*words, **names),
                 path=path,
@@ -141,9 +143,9 @@ def _id(fn: Function, given: str | None, path: Path) -> str:
     return f"{name}/{'.'.join(path)}" if path else name
 
 
-def _filter(kind: Kind, path: Path, options: Mapping[str, Any]) -> Filter:
+def _filter(kind: HandlerKind, path: Path, options: Mapping[str, Any]) -> Filter:
     value, old, new = (options.get(key) for key in ("value", "old", "new"))
-    if not path and kind is Kind.FIELD:
+    if not path and kind is HandlerKind.FIELD:
         raise ValueError("on.field needs field=")
     if not path and not (value is None and old is None and new is None):
         raise ValueError("value=, old= and new= need field=")
@@ -170,7 +172,7 @@ def _check_numbers(options: Mapping[str, Any]) -> None:
         raise ValueError("sharp= needs an interval= above zero")
 
 
-def _operations(kind: Kind, options: Mapping[str, Any]) -> list[str]:
+def _operations(kind: HandlerKind, options: Mapping[str, Any]) -> list[str]:
     given = options.get("operations")
     named = {given} if isinstance(given, str) else set(given or ())
     named |= {options["operation"]} if options.get("operation") else set()
@@ -179,12 +181,12 @@ def _operations(kind: Kind, options: Mapping[str, Any]) -> list[str]:
     if given is not None and not named:
         raise ValueError("operations= is empty, so the handler would never be called")
     # A deletion has no object to mutate.
-    default = set(_OPERATIONS) - ({"DELETE"} if kind is Kind.MUTATE else set())
+    default = set(_OPERATIONS) - ({"DELETE"} if kind is HandlerKind.MUTATE else set())
     return [operation for operation in _OPERATIONS if operation in (named or default)]
 
 
-def _policy(kind: Kind, options: Mapping[str, Any]) -> Policy:
+def _policy(kind: HandlerKind, options: Mapping[str, Any]) -> Policy:
     # Whoever asks a probe is waiting for the answer.
-    retries = options.get("retries") or 1 if kind is Kind.PROBE else options.get("retries")
-    errors = options.get("errors") or (ErrorsMode.IGNORED if kind is Kind.INDEX else ErrorsMode.TEMPORARY)
+    retries = options.get("retries") or 1 if kind is HandlerKind.PROBE else options.get("retries")
+    errors = options.get("errors") or (ErrorsMode.IGNORED if kind is HandlerKind.INDEX else ErrorsMode.TEMPORARY)
     return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), ErrorsMode(errors))

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Final
 
-from hookop.core.bases import UNKNOWN
+from hookop.core.baseline import UNKNOWN
 from hookop.core.documents import annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
 from hookop.handlers.signatures import Function, Signature

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
+from hookop.handlers.execution import ErrorsMode
 from hookop.handlers.filters import MetaFilter
-from hookop.handlers.invocation import ErrorsMode
 from hookop.handlers.registry import OperatorRegistry
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from hookop.core.documents import Object
 from hookop.core.essence import parse_field
-from hookop.handlers.invocation import current_call
+from hookop.handlers.execution import current_call
 from hookop.handlers.manifests import each, ensure, inside, like, metadata_of, read, write
 
 Nested = str | Iterable[str | Sequence[str]] | None

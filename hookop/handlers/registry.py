@@ -4,27 +4,30 @@ from collections.abc import Mapping
 
 from hookop.errors import DeclarationError
 from hookop.handlers.arguments import ATTEMPT_NAMES, CHANGE_NAMES, OBJECT_NAMES, OPERATOR_NAMES
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Declaration, HandlerKind
 from hookop.handlers.signatures import describe
 
-CHANGE_KINDS = (Kind.CREATE, Kind.UPDATE, Kind.FIELD, Kind.DELETE, Kind.RESUME)
-BACKGROUND_KINDS = (Kind.TIMER, Kind.DAEMON)
-ADMISSION_KINDS = (Kind.MUTATE, Kind.VALIDATE)
-LOOP_KINDS = (Kind.EVENT, Kind.INDEX, *BACKGROUND_KINDS)
+CHANGE_KINDS = (HandlerKind.CREATE, HandlerKind.UPDATE, HandlerKind.FIELD, HandlerKind.DELETE, HandlerKind.RESUME)
+BACKGROUND_KINDS = (HandlerKind.TIMER, HandlerKind.DAEMON)
+ADMISSION_KINDS = (HandlerKind.MUTATE, HandlerKind.VALIDATE)
+LOOP_KINDS = (HandlerKind.EVENT, HandlerKind.INDEX, *BACKGROUND_KINDS)
 """Those that need the watch loop in their own process."""
 
 _REVIEW_NAMES = frozenset({"operation", "subresource", "dryrun", "userinfo", "headers", "warnings"})
 # An index under one of these names would be hidden by the argument. `cache` gives way to it.
 _NO_INDEX_NAMES = (OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES) - {"cache"}
 
-_ARGUMENTS: Mapping[Kind, frozenset[str]] = {
-    **dict.fromkeys((*CHANGE_KINDS, Kind.SUB), OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES),
-    Kind.SYNC: OBJECT_NAMES | {"children", "related", "seq", "patch", "retry"},
-    **dict.fromkeys((Kind.STARTUP, Kind.READY, Kind.CLEANUP, Kind.PROBE, Kind.LOGIN), OPERATOR_NAMES | ATTEMPT_NAMES),
-    Kind.EVENT: OBJECT_NAMES | ATTEMPT_NAMES | {"event", "type", "patch"},
-    Kind.INDEX: OBJECT_NAMES | ATTEMPT_NAMES,
-    Kind.TIMER: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
-    Kind.DAEMON: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
+_ARGUMENTS: Mapping[HandlerKind, frozenset[str]] = {
+    **dict.fromkeys((*CHANGE_KINDS, HandlerKind.SUB), OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES),
+    HandlerKind.SYNC: OBJECT_NAMES | {"children", "related", "seq", "patch", "retry"},
+    **dict.fromkeys(
+        (HandlerKind.STARTUP, HandlerKind.READY, HandlerKind.CLEANUP, HandlerKind.PROBE, HandlerKind.LOGIN),
+        OPERATOR_NAMES | ATTEMPT_NAMES,
+    ),
+    HandlerKind.EVENT: OBJECT_NAMES | ATTEMPT_NAMES | {"event", "type", "patch"},
+    HandlerKind.INDEX: OBJECT_NAMES | ATTEMPT_NAMES,
+    HandlerKind.TIMER: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
+    HandlerKind.DAEMON: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
     **dict.fromkeys(ADMISSION_KINDS, OBJECT_NAMES | ATTEMPT_NAMES | _REVIEW_NAMES | {"old", "new", "diff", "patch"}),
 }
 
@@ -48,7 +51,7 @@ def expect_use(registry: OperatorRegistry, decorator: object, complaint: str | N
         registry._unapplied[decorator] = complaint
 
 
-def declared(registry: OperatorRegistry, *kinds: Kind) -> list[Declaration]:
+def declared(registry: OperatorRegistry, *kinds: HandlerKind) -> list[Declaration]:
     """In the order of declaration; all of them unless `kinds` are named."""
     return [each for each in registry._declarations if not kinds or each.kind in kinds]
 
@@ -58,12 +61,12 @@ def check(registry: OperatorRegistry) -> None:
     for complaint in registry._unapplied.values():
         raise DeclarationError(complaint)
     seen: dict[object, Declaration] = {}
-    indices = {declaration.id for declaration in declared(registry, Kind.INDEX)}
+    indices = {declaration.id for declaration in declared(registry, HandlerKind.INDEX)}
     if taken := sorted(indices & _NO_INDEX_NAMES):
         raise DeclarationError(f"An index cannot be named {taken[0]!r}, as an argument is: give it another id=.")
     for declaration in declared(registry):
         declaration.check_arguments(arguments_of(declaration.kind) | indices)
-        if declaration.kind in (*CHANGE_KINDS, Kind.INDEX, *BACKGROUND_KINDS):
+        if declaration.kind in (*CHANGE_KINDS, HandlerKind.INDEX, *BACKGROUND_KINDS):
             family = None if declaration.kind in CHANGE_KINDS else declaration.kind
             first = seen.setdefault((family, declaration.selector, declaration.id), declaration)
             check_same_function(first, declaration)
@@ -76,7 +79,7 @@ def check_needs_no_loop(registry: OperatorRegistry) -> None:
         raise DeclarationError(f"These handlers need the watch in their own process, so use `hookop run`: {names}.")
 
 
-def arguments_of(kind: Kind) -> frozenset[str]:
+def arguments_of(kind: HandlerKind) -> frozenset[str]:
     return _ARGUMENTS[kind]
 
 

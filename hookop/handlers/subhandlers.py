@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
 from hookop.errors import DeclarationError
-from hookop.handlers.declarations import Declaration, Kind, check_options
+from hookop.handlers.declarations import Declaration, HandlerKind, check_options
 from hookop.handlers.options import SubOptions
 from hookop.handlers.signatures import Function
 
@@ -31,9 +31,9 @@ def execute(*, fns: Mapping[Any, Function] | Iterable[Function] | None = None) -
     if fns is None:
         declarations = list(parent.registered)
     elif isinstance(fns, Mapping):
-        declarations = [Declaration.of(Kind.SUB, fn, None, {"id": key}) for key, fn in fns.items()]
+        declarations = [Declaration.of(HandlerKind.SUB, fn, None, {"id": key}) for key, fn in fns.items()]
     else:
-        declarations = [Declaration.of(Kind.SUB, fn, None, {}) for fn in fns]
+        declarations = [Declaration.of(HandlerKind.SUB, fn, None, {}) for fn in fns]
     if fns is not None:
         parent.registered.extend(declarations)
 
@@ -48,7 +48,7 @@ def execute(*, fns: Mapping[Any, Function] | Iterable[Function] | None = None) -
 def register(fn: F, **options: Unpack[SubOptions]) -> F:
     """Add a sub-handler, to run when the calling handler returns or calls `execute()`."""
     check_options("A sub-handler", options, SubOptions.__annotations__)
-    _parent("register").registered.append(Declaration.of(Kind.SUB, fn, None, options))
+    _parent("register").registered.append(Declaration.of(HandlerKind.SUB, fn, None, options))
     return fn
 
 

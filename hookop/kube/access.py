@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hookop.core.documents import Object
 from hookop.kube.client import Client
-from hookop.kube.failures import ApiError
+from hookop.kube.errors import ApiError
 
 _AUTHORIZATION = "/apis/authorization.k8s.io/v1"
 

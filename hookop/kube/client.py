@@ -14,9 +14,9 @@ import orjson
 
 from hookop.core.documents import Object, decode
 from hookop.errors import OperatorError
+from hookop.kube._kubernetes_asyncio import RESTClientObject
 from hookop.kube.credentials import Credentials, Login
-from hookop.kube.failures import ApiError, SilenceError, UnreachableError
-from hookop.kube.library import RESTClientObject
+from hookop.kube.errors import ApiError, SilenceError, UnreachableError
 from hookop.logs import log
 
 JSON = "application/json"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hookop.errors import OperatorError
-from hookop.kube.library import Configuration, load_incluster_config, load_kube_config
+from hookop.kube._kubernetes_asyncio import Configuration, load_incluster_config, load_kube_config
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # As often as client-go looks at a token file, which the kubelet replaces well before it expires.

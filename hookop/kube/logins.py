@@ -7,9 +7,9 @@ import time
 from datetime import UTC
 
 from hookop.errors import OperatorError
-from hookop.kube.connections import ConnectionInfo
+from hookop.kube._kubernetes_asyncio import Configuration, load_kube_config_from_dict
+from hookop.kube.connection_info import ConnectionInfo
 from hookop.kube.credentials import Credentials
-from hookop.kube.library import Configuration, load_kube_config_from_dict
 
 
 async def credentials_of(info: ConnectionInfo) -> Credentials:

@@ -14,7 +14,7 @@ import yaml
 from hookop.errors import OperatorError
 from hookop.local.binaries import control_plane_binaries
 from hookop.local.processes import Processes, free_port
-from hookop.tls.issuing import key_pem, new_key, self_signed
+from hookop.tls.issuer import key_pem, new_key, self_signed
 
 # They give cascading deletion, and namespaces that can be deleted.
 CONTROLLERS = ("garbagecollector", "namespace")
@@ -129,8 +129,8 @@ class ControlPlane:
         headers = {"Authorization": f"Bearer {self.token}"}
         with httpx.Client(base_url=self.url, verify=self.ssl_context(), headers=headers, trust_env=False) as http:
             while time.monotonic() < deadline:
-                if casualty := self._processes.casualty():
-                    raise OperatorError(f"The control plane did not start. {casualty}")
+                if exited := self._processes.exited():
+                    raise OperatorError(f"The control plane did not start. {exited}")
                 try:
                     if http.get("/readyz").is_success and http.get("/api/v1/namespaces/default").is_success:
                         return

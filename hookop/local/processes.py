@@ -38,7 +38,7 @@ class Processes:
             process.wait()
             self._tell(f"-{process.pid}")
 
-    def casualty(self) -> str | None:
+    def exited(self) -> str | None:
         """The end of the log of a program that has exited."""
         for name, process in self._running.items():
             if process.poll() is not None:

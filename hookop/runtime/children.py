@@ -3,15 +3,15 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 
-from hookop.core.families import Family
+from hookop.children.declarations import SyncHandler, owned_kinds
+from hookop.children.middleware import SyncMiddleware
+from hookop.children.owned import OwnedKinds
 from hookop.core.resources import Resource
-from hookop.handlers.syncing import SyncHandler, family_of
 from hookop.kube.access import Permission
-from hookop.reconcile.passes import Services
-from hookop.reconcile.syncer import Syncer
+from hookop.protocol import Reconcile
+from hookop.reconciler.passes import Services
 from hookop.runtime.families import needed_for, needs, served_once, sync_handlers
 from hookop.runtime.features import Feature, Parts
-from hookop.wire import Reconcile
 
 
 class Children(Feature):
@@ -19,14 +19,14 @@ class Children(Feature):
         super().__init__(parts)
         self.writes_children = True
         """False where a loop in another process does."""
-        self.families: list[Family] = []
+        self.families: list[OwnedKinds] = []
         self._handlers: dict[Resource, list[SyncHandler]] = {}
         self._kinds = [selector for selector, _ in needs(parts.registry)]
 
     async def resolved(self) -> None:
         served = await served_once(self.parts.client, self._kinds) if self._kinds else []
         self._handlers = sync_handlers(self.parts.catalog, served)
-        self.families = [family_of(parent, handlers) for parent, handlers in self._handlers.items()]
+        self.families = [owned_kinds(parent, handlers) for parent, handlers in self._handlers.items()]
 
     def permissions(self) -> Iterable[Permission]:
         return needed_for(self.families, self.parts.coverage) if self.writes_children else ()
@@ -34,7 +34,7 @@ class Children(Feature):
     def wrap(self, reconcile: Reconcile) -> Reconcile:
         parts = self.parts
         services = Services(parts.environment, parts.observer)
-        self._syncer = Syncer(
+        self._syncer = SyncMiddleware(
             reconcile, parts.reconciler, self._handlers, parts.identity, services, parts.coverage.covers
         )
         return self._syncer

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from hookop.core.families import Family
+from hookop.children.declarations import SyncHandler, declared_children, declared_related
+from hookop.children.owned import OwnedKinds
+from hookop.controller.scope import WatchScope
 from hookop.core.resources import Resource, Selector
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import Kind
+from hookop.handlers.declarations import HandlerKind
 from hookop.handlers.registry import OperatorRegistry, declared
-from hookop.handlers.syncing import SyncHandler, declared_children, declared_related
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
-from hookop.loop.coverage import Coverage
 from hookop.runtime import preflight
 
 # Applying what does not exist takes `create` as well as `patch`.
@@ -20,7 +20,7 @@ RELATED_VERBS = ("list", "watch")
 
 def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
     """Each child kind and related kind with its verbs. It takes no cluster, and checks the declarations."""
-    for declaration in declared(registry, Kind.SYNC):
+    for declaration in declared(registry, HandlerKind.SYNC):
         yield from ((Selector.parse(word), CHILD_VERBS) for word in declared_children(declaration))
         yield from ((Selector.parse(word), RELATED_VERBS) for word in declared_related(declaration))
 
@@ -30,7 +30,7 @@ def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource
     return {
         handlers.resource: [SyncHandler.of(declaration, handlers.resource, served) for declaration in declarations]
         for handlers in catalog
-        if (declarations := handlers.of(Kind.SYNC))
+        if (declarations := handlers.of(HandlerKind.SYNC))
     }
 
 
@@ -44,7 +44,7 @@ async def served_once(client: Client, kinds: Sequence[Selector]) -> list[Resourc
     return await preflight.until_served(client, missing_from)
 
 
-def needed_for(families: Sequence[Family], coverage: Coverage) -> Iterator[Permission]:
+def needed_for(families: Sequence[OwnedKinds], coverage: WatchScope) -> Iterator[Permission]:
     for family in families:
         wanted = [
             (family.parent, ("get", "patch")),

@@ -4,21 +4,21 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hookop.core.keys import Identity
+from hookop.controller.controller import Controller
+from hookop.controller.scope import WatchScope
+from hookop.controller.store import ObjectCache
+from hookop.core.annotations import Identity
 from hookop.handlers.arguments import Environment
 from hookop.handlers.catalog import Catalog
+from hookop.handlers.observer import Observer
 from hookop.handlers.registry import OperatorRegistry
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
-from hookop.loop.cache import ObjectCache
-from hookop.loop.controller import Controller
-from hookop.loop.coverage import Coverage
-from hookop.reconcile.observer import Observer
-from hookop.reconcile.reconciler import Reconciler
-from hookop.runtime.options import Options
+from hookop.options import Options
+from hookop.protocol import Reconcile
+from hookop.reconciler.reconciler import Reconciler
 from hookop.server.state import ServerState
-from hookop.wire import Reconcile
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Parts:
     state: ServerState = field(init=False)
     # From `resolved` on:
     catalog: Catalog = field(init=False)
-    coverage: Coverage = field(init=False)
+    coverage: WatchScope = field(init=False)
     # From `wrap` on, and only on the replica that reconciles:
     reconciler: Reconciler = field(init=False)
     # From `reconciling` on:

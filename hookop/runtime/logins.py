@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hookop.errors import OperatorError
-from hookop.handlers.activities import run_activity
 from hookop.handlers.arguments import Environment
 from hookop.handlers.declarations import Declaration
-from hookop.handlers.invocation import OwnThreads
-from hookop.kube.connections import ConnectionInfo
+from hookop.handlers.execution import OwnThreads
+from hookop.handlers.lifecycle import run_activity
+from hookop.kube.connection_info import ConnectionInfo
 from hookop.kube.credentials import Credentials
 from hookop.kube.logins import credentials_of
 

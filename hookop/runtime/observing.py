@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 from urllib.parse import urlsplit
 
+from hookop.protocol import Reconcile
 from hookop.runtime.features import Feature, Parts
-from hookop.telemetry.condition import Conditions
+from hookop.status.condition import Conditions
 from hookop.telemetry.monitor import Monitor
-from hookop.wire import Reconcile
 
 
 class Observing(Feature):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from hookop.controller.scope import WatchScope
 from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import Catalog
@@ -12,9 +13,8 @@ from hookop.kube import access
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
 from hookop.kube.discovery import discover
-from hookop.kube.failures import ApiError, KubeError, backoff
+from hookop.kube.errors import ApiError, KubeError, backoff
 from hookop.logs import log
-from hookop.loop.coverage import Coverage
 
 T = TypeVar("T")
 
@@ -29,20 +29,20 @@ async def first_contact(client: Client) -> None:
     except ApiError as error:
         if error.code in (401, 403):
             raise OperatorError(f"The cluster at {server} does not accept these credentials: {error}") from None
-        if not error.passing:
+        if not error.transient:
             raise OperatorError(f"{server} does not answer as a Kubernetes API server: {error}") from None
     except KubeError as error:
         raise OperatorError(f"Cannot reach the cluster at {error}") from None
 
 
-async def patiently(what: str, request: Callable[[], Awaitable[T]]) -> T:
+async def retry_transient(what: str, request: Callable[[], Awaitable[T]]) -> T:
     """Wait out the server's trouble. A refusal is final."""
     failures = 0
     while True:
         try:
             return await request()
         except KubeError as error:
-            if isinstance(error, ApiError) and not error.passing:
+            if isinstance(error, ApiError) and not error.transient:
                 raise OperatorError(f"Cannot {what}: {error}") from None
             delay = backoff(failures := failures + 1, 0.5, 10, error)
             log.warning("Cannot %s; next try in %.1fs: %s", what, delay, error)
@@ -60,7 +60,7 @@ async def until_served(
     """All that the cluster serves, once nothing is missing from it."""
     polls = 0
     while True:
-        served = await patiently("discover the cluster's kinds", lambda: discover(client))
+        served = await retry_transient("discover the cluster's kinds", lambda: discover(client))
         if not (missing := missing_from(served)):
             return served
         if polls % _REMINDER_POLLS == 0:
@@ -69,12 +69,12 @@ async def until_served(
         await asyncio.sleep(backoff(polls := polls + 1, 0.1, 2))
 
 
-def needed_to_watch(coverage: Coverage, written: Callable[[Resource], bool]) -> Iterator[Permission]:
+def needed_to_watch(coverage: WatchScope, written: Callable[[Resource], bool]) -> Iterator[Permission]:
     for resource in coverage.resources:
         yield from needed_on(resource, ("list", "watch", *(("get", "patch") if written(resource) else ())), coverage)
 
 
-def needed_on(resource: Resource, verbs: Sequence[str], coverage: Coverage) -> Iterator[Permission]:
+def needed_on(resource: Resource, verbs: Sequence[str], coverage: WatchScope) -> Iterator[Permission]:
     for namespace in coverage.watched_namespaces(resource):
         for verb in verbs:
             # With globs the watch is cluster-wide, but the writes are not.
@@ -85,7 +85,7 @@ def needed_on(resource: Resource, verbs: Sequence[str], coverage: Coverage) -> I
 async def require(client: Client, permissions: Iterable[Permission]) -> None:
     wanted = list(dict.fromkeys(permissions))
     verbs: dict[str, list[str]] = {}
-    for permission in await patiently("check permissions", lambda: access.lacking(client, wanted)):
+    for permission in await retry_transient("check permissions", lambda: access.lacking(client, wanted)):
         verbs.setdefault(permission.target, []).append(permission.verb)
     if verbs:
         missing = "; ".join(f"{', '.join(names)} {target}" for target, names in verbs.items())

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from hookop.handlers.activities import run_activity
 from hookop.handlers.arguments import Environment
 from hookop.handlers.declarations import Declaration
-from hookop.handlers.invocation import OwnThreads
-from hookop.reconcile.changes import result_patch
+from hookop.handlers.execution import OwnThreads
+from hookop.handlers.lifecycle import run_activity
+from hookop.reconciler.outbox import result_patch
 
 # Anyone may ask, so this bounds what they can make the handlers do.
 _FRESH_SECONDS = 1.0

@@ -7,27 +7,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from hookop.background.middleware import BackgroundMiddleware
+from hookop.background.objects import Host
+from hookop.controller.controller import Controller
+from hookop.controller.store import Key, ObjectCache
 from hookop.core.documents import Object, Path
 from hookop.core.essence import parse_field
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.handlers.arguments import Environment
 from hookop.handlers.cache import Cache
-from hookop.handlers.declarations import Declaration, Kind
+from hookop.handlers.declarations import Declaration, HandlerKind
 from hookop.handlers.indices import Index
+from hookop.handlers.observer import Observer
 from hookop.handlers.registry import ADMISSION_KINDS, LOOP_KINDS, declared
 from hookop.kube.access import own_username
 from hookop.logs import log
-from hookop.loop.cache import Key, ObjectCache
-from hookop.loop.controller import Controller
-from hookop.reconcile.background.objects import Host
-from hookop.reconcile.background.reactor import Reactor
-from hookop.reconcile.observer import Observer
+from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
 from hookop.runtime.features import Feature, Parts
 from hookop.runtime.logins import HandlerLogin
-from hookop.runtime.preflight import patiently
+from hookop.runtime.preflight import retry_transient
 from hookop.runtime.probes import Probes
-from hookop.wire import Reconcile, ReconcileReply, ReconcileRequest
 
 
 class Reacting(Feature):
@@ -35,22 +35,24 @@ class Reacting(Feature):
         super().__init__(parts)
         self._indices = self._new_indices()
         parts.environment.shared.update(self._indices)
-        self._reactor: Reactor | None = None
+        self._reactor: BackgroundMiddleware | None = None
         self._standby: asyncio.Task[None] | None = None
         # What admission handlers read: on a replica that does not reconcile, a cache and indices kept just for them.
-        self._source: tuple[Reactor | None, dict[str, Any]] = (None, {})
+        self._source: tuple[BackgroundMiddleware | None, dict[str, Any]] = (None, {})
         self._complete = asyncio.Event()
 
     async def configured(self) -> None:
-        if logins := self._declared(Kind.LOGIN):
+        if logins := self._declared(HandlerKind.LOGIN):
             self.parts.login = HandlerLogin(logins, self.parts.environment)
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        if probes := self._declared(Kind.PROBE):
+        if probes := self._declared(HandlerKind.PROBE):
             self.parts.state.probes = Probes(probes, self.parts.environment)
         if self._declared(*ADMISSION_KINDS):
-            self.parts.state.username = await patiently("ask for its own name", lambda: own_username(self.parts.client))
+            self.parts.state.username = await retry_transient(
+                "ask for its own name", lambda: own_username(self.parts.client)
+            )
             if self.parts.state.username is None:
                 log.warning("The cluster refuses a SelfSubjectReview, so bookkeeping is known by field manager alone")
         try:
@@ -77,7 +79,7 @@ class Reacting(Feature):
             return reconcile
         parts = self.parts
         host = self._host(parts.environment, parts.observer, parts.cache)
-        self._reactor = Reactor(host, parts.catalog, parts.identity, self._indices)
+        self._reactor = BackgroundMiddleware(host, parts.catalog, parts.identity, self._indices)
         return partial(self._reactor.reconcile, reconcile)
 
     @contextlib.asynccontextmanager
@@ -91,7 +93,7 @@ class Reacting(Feature):
 
     @contextlib.asynccontextmanager
     async def _joined(
-        self, controller: Controller, reactor: Reactor | None, environment: Environment
+        self, controller: Controller, reactor: BackgroundMiddleware | None, environment: Environment
     ) -> AsyncIterator[None]:
         async def publish() -> None:
             self._source = reactor, environment.shared
@@ -114,7 +116,7 @@ class Reacting(Feature):
         shared = {**parts.environment.shared, "cache": Cache(cache), **indices}
         environment = replace(parts.environment, shared=shared, memos={})
         host = self._host(environment, Observer(), cache)
-        reactor = Reactor(host, parts.catalog, parts.identity, indices, only_indices=True)
+        reactor = BackgroundMiddleware(host, parts.catalog, parts.identity, indices, only_indices=True)
         controller = Controller(parts.client, parts.identity, nothing, replace(parts.coverage, concurrency=1), cache)
         controller.passive = True
         async with self._joined(controller, reactor, environment):
@@ -144,7 +146,7 @@ class Reacting(Feature):
         return Host(environment, observer, redact, latest, wake)
 
     def _new_indices(self) -> dict[str, Index[Any, Any]]:
-        return {declaration.id: Index() for declaration in self._declared(Kind.INDEX)}
+        return {declaration.id: Index() for declaration in self._declared(HandlerKind.INDEX)}
 
-    def _declared(self, *kinds: Kind) -> list[Declaration]:
+    def _declared(self, *kinds: HandlerKind) -> list[Declaration]:
         return declared(self.parts.registry, *kinds)

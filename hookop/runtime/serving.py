@@ -7,22 +7,22 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Iterator
 
+from hookop.admission.configuration import Endpoint, WebhookConfiguration
+from hookop.admission.registration import Registration, needed_to_register
+from hookop.controller.scope import WatchScope
 from hookop.errors import OperatorError
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
-from hookop.kube.failures import KubeError
+from hookop.kube.errors import KubeError
 from hookop.logs import log
-from hookop.loop.coverage import Coverage
-from hookop.runtime.options import Options
-from hookop.runtime.preflight import patiently
-from hookop.runtime.registration import Registration, needed_to_register
-from hookop.runtime.webhooks import Endpoint, Wanted
+from hookop.options import Options
+from hookop.runtime.preflight import retry_transient
 from hookop.server.app import create_app
-from hookop.server.hosting import bind, hosted
+from hookop.server.https import bind, hosted
 from hookop.server.state import ServerState
+from hookop.tls.certificates import includes, joined
 from hookop.tls.context import ServingContext
-from hookop.tls.inspecting import includes, joined
-from hookop.tls.issuing import Bundle
+from hookop.tls.issuer import Bundle
 from hookop.tls.sources import Folder, InMemory, SharedSecret, Source
 
 # Between looks at the certificate and the webhook configuration; also what API servers get to take up a new CA.
@@ -41,14 +41,14 @@ class Serving:
         """What is served now, and the CAs of that and of what will be served next."""
         self.tls = ServingContext(bundle.serving, self._client_ca())
 
-    def permissions(self, coverage: Coverage) -> Iterator[Permission]:
+    def permissions(self, coverage: WatchScope) -> Iterator[Permission]:
         namespace = self._client.credentials.namespace
         if self._options.has_webhook:
             yield from needed_to_register(self._wanted(coverage), namespace)
         if secret := self._options.shared_secret:  # better learnt now than when the renewal is due
             yield Permission("update", "", "secrets", namespace, secret)
 
-    async def register(self, coverage: Coverage) -> None:
+    async def register(self, coverage: WatchScope) -> None:
         if not self._options.has_webhook:
             log.info("Running without the webhook: changes are not numbered, and each costs one more write")
             return
@@ -89,7 +89,7 @@ class Serving:
         except OSError as error:
             raise OperatorError(f"--client-ca: cannot read {error.filename}: {error.strerror}.") from None
 
-    def _wanted(self, coverage: Coverage) -> Wanted:
+    def _wanted(self, coverage: WatchScope) -> WebhookConfiguration:
         options = self._options
         endpoint = Endpoint(options.webhook_url or self.url, options.service, self.bundle.trusted)
         # An operator outside the cluster has no namespace to be locked out of: its kubeconfig's is only a default.
@@ -97,13 +97,13 @@ class Serving:
         own += [self._client.credentials.namespace] if "KUBERNETES_SERVICE_HOST" in os.environ else []
         spared = [] if options.stamp_system_namespaces else ["kube-system", *own]
         identity, catalog = self._state.identity, self._state.catalog
-        return Wanted(identity, catalog, coverage, endpoint, str(options.failure_policy), spared)
+        return WebhookConfiguration(identity, catalog, coverage, endpoint, str(options.failure_policy), spared)
 
 
 @contextlib.asynccontextmanager
 async def serving(options: Options, client: Client, state: ServerState) -> AsyncIterator[Serving]:
     source = _source(options, client)
-    server = Serving(options, client, state, source, await patiently(f"keep the certificate in {source}", source))
+    server = Serving(options, client, state, source, await retry_transient(f"keep the certificate in {source}", source))
     with bind(*options.address) as listener:
         server.url = _url(listener)
         async with hosted(create_app(state), listener, server.tls.context) as server.thread:

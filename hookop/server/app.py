@@ -8,12 +8,19 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from hookop.admission import routes as admitting
+from hookop.admission import stamp as stamping
+from hookop.admission.stamp import StampShortcut
 from hookop.kube.client import Client
-from hookop.server import admitting, describing, objects, overview, pages, probes, reconciling, stamping
+from hookop.remote import routes as reconciling
 from hookop.server.auth import Reviews
-from hookop.server.refusals import explain_refusals
-from hookop.server.shortcut import StampShortcut
+from hookop.server.errors import explain_refusals
 from hookop.server.state import ServerState
+from hookop.status import openapi as describing
+from hookop.status import overview
+from hookop.status import page as pages
+from hookop.status import routes as objects
+from hookop.telemetry import routes as probes
 
 
 def create_app(state: ServerState) -> FastAPI:

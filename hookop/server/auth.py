@@ -11,12 +11,12 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from hookop.core.documents import Object
+from hookop.core.lru import LRU
 from hookop.kube import access
 from hookop.kube.access import Permission
-from hookop.kube.failures import KubeError
+from hookop.kube.errors import KubeError
 from hookop.logs import log
 from hookop.server.state import State, state_of
-from hookop.telemetry.recent import Recent
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Reviews:
     """Recent answers of the API server."""
 
     def __init__(self) -> None:
-        self._answers: Recent[object, tuple[float, Any]] = Recent(_CACHE_SIZE)
+        self._answers: LRU[object, tuple[float, Any]] = LRU(_CACHE_SIZE)
 
     async def ask(self, key: object, question: Callable[[], Awaitable[T]]) -> T:
         now = time.monotonic()

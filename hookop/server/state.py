@@ -8,14 +8,14 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 
-from hookop.core.keys import Identity
+from hookop.controller.scope import WatchScope
+from hookop.core.annotations import Identity
 from hookop.handlers.arguments import Environment
 from hookop.handlers.catalog import Catalog
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
-from hookop.loop.coverage import Coverage
+from hookop.protocol import Customize, Reconcile, WatchPlan
 from hookop.telemetry.monitor import Monitor
-from hookop.wire import Customize, Reconcile, WatchPlan
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class ServerState:
     environment: Environment
     reconcile_token_file: Path | None = None
     catalog: Catalog = field(default_factory=lambda: Catalog({}))
-    coverage: Coverage | None = None
+    coverage: WatchScope | None = None
     """Set once the catalog is: from then on, admission can be answered."""
     reconcile: Reconcile | None = None
     """Set while this replica is the one that reconciles."""

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from hookop.controller.controller import Controller
 from hookop.handlers.settings import OperatorSettings
 from hookop.kube.client import Client
-from hookop.kube.failures import ApiError, KubeError
-from hookop.loop.controller import Controller
+from hookop.kube.errors import ApiError, KubeError
 
 # How long something may be overdue before it counts as stuck.
 GRACE_SECONDS = 120.0
@@ -57,6 +57,6 @@ class Health:
                 try:
                     await client.send("GET", "/api", timeout=GRACE_SECONDS / 4)
                 except KubeError as error:
-                    if not isinstance(error, ApiError) or error.passing:
+                    if not isinstance(error, ApiError) or error.transient:
                         self._outage_at = self._clock()
             await asyncio.sleep(GRACE_SECONDS / 24)

@@ -8,14 +8,14 @@ from hookop.core.documents import Object, version_of
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.standing import ObjectState, Standing, standing_of
+from hookop.core.status import ObjectState, ObjectStatus, status_from
 
 _AT_REST = (ObjectState.CONVERGED, ObjectState.UNHANDLED)
 _NONE: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
-class Tracked:
+class ObjectLag:
     resource: Resource
     state: ObjectState = ObjectState.UNHANDLED
     version: int = 0
@@ -42,10 +42,10 @@ class Lag:
         self._on_converged, self._on_unstamped, self._clock = on_converged, on_unstamped, clock
         self.resources: set[Resource] = set()
         """The kinds whose handlers leave state on their objects; the others cannot be behind."""
-        self._objects: dict[str, Tracked] = {}
+        self._objects: dict[str, ObjectLag] = {}
 
     @property
-    def objects(self) -> list[Tracked]:
+    def objects(self) -> list[ObjectLag]:
         return list(self._objects.values())
 
     def heard(self, resource: Resource, event_type: str | None, body: Object) -> None:
@@ -58,7 +58,7 @@ class Lag:
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
         if resource not in self.resources:
             return
-        tracked, found, now = self._tracked(resource, snapshot.uid), standing_of(snapshot, stored), self._clock()
+        tracked, found, now = self._tracked(resource, snapshot.uid), status_from(snapshot, stored), self._clock()
         heard, tracked.heard = tracked.heard, None
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
         if found.converged:
@@ -82,12 +82,12 @@ class Lag:
     def forget(self, uid: str) -> None:
         self._objects.pop(uid, None)
 
-    def _tracked(self, resource: Resource, uid: str) -> Tracked:
+    def _tracked(self, resource: Resource, uid: str) -> ObjectLag:
         if (tracked := self._objects.get(uid)) is None:
-            tracked = self._objects[uid] = Tracked(resource)
+            tracked = self._objects[uid] = ObjectLag(resource)
         return tracked
 
 
-def _failing_since(found: Standing) -> float | None:
+def _failing_since(found: ObjectStatus) -> float | None:
     """So that a restart does not make an old failure look new."""
     return min((h.attempts.started for h in found.handlers if h.attempts.error and h.attempts.started), default=None)

@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, PlatformCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from hookop.controller.controller import Controller
 from hookop.core.resources import Resource
-from hookop.core.standing import ObjectState
-from hookop.loop.controller import Controller
-from hookop.telemetry.lag import Tracked
+from hookop.core.status import ObjectState
+from hookop.telemetry.lag import ObjectLag
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 _RESTART_CAUSES = ("silence", "expired", "missing", "error")
@@ -84,7 +84,7 @@ class _AtScrape(Collector):
         return self._families()
 
 
-def of_objects(resources: Sequence[Resource], objects: Sequence[Tracked]) -> Iterator[Metric]:
+def of_objects(resources: Sequence[Resource], objects: Sequence[ObjectLag]) -> Iterator[Metric]:
     states = {(resource.name, state.value): 0 for resource in resources for state in ObjectState}
     behind = {(resource.name,): 0 for resource in resources}
     oldest, now = dict.fromkeys(behind, 0.0), time.time()

@@ -6,29 +6,29 @@ from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
+from hookop.controller.controller import Controller
 from hookop.core.documents import Object
+from hookop.core.lru import LRU
 from hookop.core.progress import Attempts, Progress, State
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.handlers.catalog import Catalog, Handlers
-from hookop.handlers.declarations import Kind
+from hookop.handlers.catalog import Catalog, ResourceHandlers
+from hookop.handlers.declarations import HandlerKind
+from hookop.handlers.observer import Attempt, Observer
 from hookop.handlers.settings import OperatorSettings
-from hookop.loop.controller import Controller
-from hookop.reconcile.observer import Attempt, Observer
-from hookop.reconcile.reconciler import Reconciler
+from hookop.reconciler.reconciler import Reconciler
 from hookop.telemetry import metrics
-from hookop.telemetry.events import Events
 from hookop.telemetry.health import Health
 from hookop.telemetry.lag import Lag
-from hookop.telemetry.recent import Recent
+from hookop.telemetry.recorder import EventRecorder
 
 _RUNS_PER_OBJECT, _OBJECTS_WITH_RUNS = 10, 5000
 _EVENT_REASONS = {State.RETRYING: "HandlerRetrying", State.FAILED: "HandlerFailed"}
-_RECURRING = (Kind.SYNC, Kind.TIMER, Kind.EVENT, Kind.INDEX)
+_RECURRING = (HandlerKind.SYNC, HandlerKind.TIMER, HandlerKind.EVENT, HandlerKind.INDEX)
 
 
-def keeps_state(handlers: Handlers) -> bool:
-    return bool(handlers.changing or handlers.of(Kind.SYNC))
+def keeps_state(handlers: ResourceHandlers) -> bool:
+    return bool(handlers.changing or handlers.of(HandlerKind.SYNC))
 
 
 class Run(NamedTuple):
@@ -45,7 +45,7 @@ class Monitor(Observer):
 
     def __init__(self, name: str, settings: OperatorSettings) -> None:
         self._name, self._settings = name, settings
-        self.events, self.health, self.metrics = Events(settings), Health(settings), metrics.Metrics()
+        self.events, self.health, self.metrics = EventRecorder(settings), Health(settings), metrics.Metrics()
         self.reconciler: Reconciler | None = None
         """Set once this replica reconciles."""
         self.controller: Controller | None = None
@@ -54,7 +54,7 @@ class Monitor(Observer):
             lambda resource, seconds: self.metrics.convergence(resource.name).observe(seconds),
             lambda resource: self.metrics.unstamped(resource.name).inc(),
         )
-        self._runs: Recent[str, tuple[Run, ...]] = Recent(_OBJECTS_WITH_RUNS)
+        self._runs: LRU[str, tuple[Run, ...]] = LRU(_OBJECTS_WITH_RUNS)
         self._declared: dict[Resource, set[str]] = {}
         self.metrics.read_at_scrape(self._gauges)
 

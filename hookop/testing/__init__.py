@@ -4,7 +4,7 @@ In conftest.py, `pytest_plugins = ["hookop.testing.fixtures"]` provides the fixt
 and `run_operator`. The classes here work without pytest too.
 """
 
-from hookop.kube.failures import ApiError
+from hookop.kube.errors import ApiError
 from hookop.local.control_plane import ControlPlane
 from hookop.testing.cluster import Cluster
 from hookop.testing.operators import RunningOperator

@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
-from hookop.core.keys import DEFAULT_NAME, Identity
 from hookop.core.resources import Resource, Selector
-from hookop.core.standing import Standing, standing
-from hookop.handlers.bodies import Body
-from hookop.kube import applying
+from hookop.core.status import ObjectStatus, status_of
+from hookop.handlers.types import Body
+from hookop.kube.apply import apply_manifests, read_manifests
 from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
 from hookop.kube.credentials import DefaultLogin
 from hookop.kube.discovery import discover
-from hookop.kube.failures import ApiError
+from hookop.kube.errors import ApiError
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.waiting import TIMEOUT, wait_until
 
@@ -43,9 +43,9 @@ class Cluster:
         manifests = [
             manifest
             for source in sources
-            for manifest in ([source] if isinstance(source, dict) else applying.read_manifests(Path(source)))
+            for manifest in ([source] if isinstance(source, dict) else read_manifests(Path(source)))
         ]
-        applied = self._background.run(applying.apply(self._client, manifests, self.namespace))
+        applied = self._background.run(apply_manifests(self._client, manifests, self.namespace))
         for manifest in applied:
             if manifest["kind"] == "CustomResourceDefinition":
                 name = manifest["metadata"]["name"]
@@ -90,12 +90,12 @@ class Cluster:
         timeout: float = TIMEOUT,
     ) -> Object:
         """Return the object once every handler has finished on it as it now stands."""
-        last: Standing | None = None
+        last: ObjectStatus | None = None
 
         def converged() -> Object | None:
             nonlocal last
             body = self.get(resource, name, namespace=namespace)
-            last = standing(body, Identity(operator)) if body else None
+            last = status_of(body, Identity(operator)) if body else None
             return body if last and last.converged else None
 
         def what() -> str:

@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from hookop.admission.configuration import MUTATING, VALIDATING
 from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
 from hookop.handlers.arguments import Environment
-from hookop.handlers.bodies import Memo
 from hookop.handlers.declarations import check_options
+from hookop.handlers.loader import load
 from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
+from hookop.handlers.types import Memo
+from hookop.manager.manager import Operator
+from hookop.options import Options
 from hookop.runtime.features import Feature, Parts
-from hookop.runtime.loading import load
-from hookop.runtime.operator import Operator
-from hookop.runtime.options import Options
-from hookop.runtime.webhooks import MUTATING, VALIDATING
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.cluster import Cluster
 from hookop.testing.waiting import wait_until

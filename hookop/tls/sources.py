@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
+from hookop.core.annotations import DOMAIN
 from hookop.core.documents import Object, annotations_of
-from hookop.core.keys import DOMAIN
 from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.kube.client import Client
-from hookop.kube.failures import ApiError
+from hookop.kube.errors import ApiError
 from hookop.logs import log
-from hookop.tls.inspecting import flaw, hosts_of, reason_to_renew
-from hookop.tls.issuing import Bundle, KeyPair, self_signed
+from hookop.tls.certificates import flaw, hosts_of, reason_to_renew
+from hookop.tls.issuer import Bundle, KeyPair, self_signed
 
 _SECRETS = Resource("", "v1", "secrets")
 _FILES = ("tls.crt", "tls.key", "ca.crt")

@@ -15,9 +15,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hookop.core.keys import Identity
-from hookop.core.standing import standing
-from hookop.kube.failures import ApiError, KubeError
+from hookop.core.annotations import Identity
+from hookop.core.status import status_of
+from hookop.kube.errors import ApiError, KubeError
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, wait_until
 from tests.support import audit
@@ -168,7 +168,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds):
         def converged():
             time.sleep(0.5)  # a list of them all is not cheap
             bodies = cluster.list("widgets")
-            return bodies if all(standing(body, Identity()).converged for body in bodies) else None
+            return bodies if all(status_of(body, Identity()).converged for body in bodies) else None
 
         bodies = storm.wait(converged, "every object to converge")
         figures = {"pairs on an old spec": pairs_on_an_old_spec(storm.journal(), bodies)}

@@ -7,11 +7,11 @@ import httpx
 import pytest
 
 import hookop
-from hookop.core.keys import Identity
-from hookop.core.standing import standing
+from hookop.core.annotations import Identity
+from hookop.core.status import status_of
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
-from tests.support.families import config_map, from_spec, uid_of, values, wait_for_error
+from tests.support.children import config_map, from_spec, uid_of, values, wait_for_error
 
 
 def declare(children=("configmaps",), **options):
@@ -267,7 +267,7 @@ def test_an_object_that_leaves_the_filter_keeps_its_children_and_one_outside_get
     run_operator(registry)
     converge(cluster, on=True, maps={"a": "1"})
     cluster.patch("widgets", "w", spec={"on": False})
-    wait_until(lambda: standing(cluster.get("widgets", "w"), Identity()).state == "unhandled", "it to be let go")
+    wait_until(lambda: status_of(cluster.get("widgets", "w"), Identity()).state == "unhandled", "it to be let go")
     assert values(cluster) == {"a": "1"}
     assert audit.writes("widgets", "outside") == []
 
@@ -336,7 +336,7 @@ def test_a_slow_handler_is_never_called_twice_at_once_and_holds_convergence(
     cluster.create("widgets", "w")
 
     def states():
-        return {handler.id: handler.state for handler in standing(cluster.get("widgets", "w"), Identity()).handlers}
+        return {handler.id: handler.state for handler in status_of(cluster.get("widgets", "w"), Identity()).handlers}
 
     wait_until(lambda: states() == {"quick": "succeeded", "slow": "pending"}, "the quick handler to be stored")
     assert len(calls) == 1

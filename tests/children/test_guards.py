@@ -4,7 +4,7 @@ import pytest
 
 import hookop
 from hookop.testing import wait_until
-from tests.support.families import config_map, from_spec, uid_of, values, wait_for_error
+from tests.support.children import config_map, from_spec, uid_of, values, wait_for_error
 
 
 @pytest.mark.parametrize("strategy", ["InPlace", "Recreate"])

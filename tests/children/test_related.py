@@ -7,7 +7,7 @@ import pytest
 
 import hookop
 from hookop.testing import wait_until
-from tests.support.families import config_map, uid_of, values, wait_for_error
+from tests.support.children import config_map, uid_of, values, wait_for_error
 
 
 def secret(cluster, name, text, **metadata):

@@ -6,9 +6,9 @@ import random
 import pytest
 
 import hookop
-from hookop.kube.failures import ApiError
+from hookop.kube.errors import ApiError
 from hookop.testing import wait_until
-from tests.support.families import config_map, values
+from tests.support.children import config_map, values
 
 PARENTS, SLOTS = ("p", "q", "r"), ("a", "b", "c")
 

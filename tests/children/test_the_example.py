@@ -1,5 +1,5 @@
 from hookop.testing import wait_until
-from tests.support.families import wait_for_error
+from tests.support.children import wait_for_error
 
 APPS = "apps.example.com"
 

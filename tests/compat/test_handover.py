@@ -11,7 +11,7 @@ from kubernetes_asyncio.client import Configuration
 
 import hookop
 from hookop.compat import kopf
-from hookop.compat.feature import Kopf
+from hookop.compat.dialect import Kopf
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
 

@@ -15,7 +15,7 @@ from hookop.compat.flags import Flags, command
 from hookop.compat.kopf.testing import KopfRunner
 from hookop.compat.servers import served_as
 from hookop.compat.settings import without_effect
-from hookop.runtime.options import Options
+from hookop.options import Options
 from hookop.testing import wait_until
 from tests.support.kopf_env import kopf_program
 from tests.support.processes import run_hookop

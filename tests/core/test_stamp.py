@@ -3,8 +3,8 @@ import json
 import pytest
 
 from hookop.core import storage
+from hookop.core.annotations import Identity
 from hookop.core.documents import merged
-from hookop.core.keys import Identity
 from hookop.core.progress import Progress
 from hookop.core.stamp import stamp
 from tests.support.objects import FINALIZER, PROGRESS, SEQ

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hookop import UNKNOWN
 from hookop.core import storage
-from hookop.core.bases import Base, digest, secret_paths
+from hookop.core.baseline import Baseline, digest, secret_paths
 from hookop.core.documents import leaves, lookup
 from hookop.core.progress import Attempts, Progress, Record, State
 from tests.core.strategies import documents, values
@@ -32,12 +32,12 @@ EVERY_FIELD = Progress(
         "size/spec.size": Record(path=("spec", "size"), seq=1, digest="d1", owes_create=True, skipped="d3"),
     },
     deletion={"cleanup": Record(seq=3, digest="d3", attempts=Attempts(state=State.SUCCEEDED, ended=300.0))},
-    bases={"d2": Base({"spec": {"size": 2, "password": None}}, ((("spec", "password"), digest(UID, "secret")),))},
+    bases={"d2": Baseline({"spec": {"size": 2, "password": None}}, ((("spec", "password"), digest(UID, "secret")),))},
 )
 
 
 def with_base(value):
-    return Progress(uid=UID, handlers={"h": Record(seq=1, digest="d", base="d")}, bases={"d": Base(value)})
+    return Progress(uid=UID, handlers={"h": Record(seq=1, digest="d", base="d")}, bases={"d": Baseline(value)})
 
 
 @pytest.mark.parametrize("sample", ["progress-v1.json", "progress-v1-packed.json"])
@@ -58,7 +58,7 @@ def test_what_is_written_today_is_the_newest_sample():
 
 @given(values)
 def test_a_base_that_fits_comes_back_whole(value):
-    assert storage.load(storage.dump(with_base(value), 1)).progress.bases["d"] == Base(value)
+    assert storage.load(storage.dump(with_base(value), 1)).progress.bases["d"] == Baseline(value)
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 400_000), (30, 10_000), (3000, 100), (20_000, 10)])
@@ -84,7 +84,7 @@ def test_records_of_sub_handlers_are_the_last_to_go():
 @given(documents, documents, st.lists(st.sampled_from(["a", "b", "*"]), min_size=1, max_size=2))
 def test_a_hidden_value_comes_back_right_or_unknown(old, new, pattern):
     paths = list(secret_paths(old, (), [tuple(pattern)]))
-    base = Base(old).hiding(UID, paths)
+    base = Baseline(old).hiding(UID, paths)
     assert all(lookup(base.value, path) is None for path in paths)
     assert all(value is UNKNOWN or value == lookup(old, path) for path, value in leaves(base.restore(UID, new)))
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import hookop
-from hookop.core.keys import MAX_ANNOTATION_BYTES, annotation_bytes
+from hookop.core.annotations import MAX_ANNOTATION_BYTES, annotation_bytes
 from tests.support.objects import PROGRESS, SEQ, annotations, logged, pass_a_marker
 
 

@@ -1,10 +1,8 @@
-import contextlib
 import functools
 
 import pytest
 
 from hookop.local.processes import free_port
-from tests.support.halves import Halves
 
 
 @pytest.fixture(params=["webhook", "no-webhook", "split"])
@@ -14,21 +12,15 @@ def mode(request):
 
 
 @pytest.fixture
-def halves(cluster, spawn, tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield Halves(cluster, spawn, tmp_path, stack)
-
-
-@pytest.fixture
 def start(mode, registry, run_operator, request):
     """Start an operator on the handlers that the test has declared."""
     if mode != "split":
         return lambda: run_operator(registry, webhook=mode == "webhook")
-    halves = request.getfixturevalue("halves")
-    watch_once = functools.cache(halves.watch)  # the loop outlives a restart of the server
+    services = request.getfixturevalue("services")
+    watch_once = functools.cache(services.watch)  # the loop outlives a restart of the server
 
     def start_both():
-        server = halves.serve(registry)
+        server = services.serve(registry)
         watch_once().wait_ready()
         server.wait_ready()
         return server
@@ -40,9 +32,9 @@ def start(mode, registry, run_operator, request):
 def start_process(mode, cluster, spawn, request):
     """Start an operator on a file, as a process that can be killed."""
     if mode == "split":
-        halves = request.getfixturevalue("halves")
-        halves.watch()
-        yield lambda file, env=None: halves.serve_process(file, env=env).wait_ready()
+        services = request.getfixturevalue("services")
+        services.watch()
+        yield lambda file, env=None: services.serve_process(file, env=env).wait_ready()
     else:
         address = f"127.0.0.1:{free_port()}"
         webhook = ["--webhook-url", f"https://{address}"] if mode == "webhook" else ["--no-webhook"]

@@ -13,16 +13,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import hookop
 from hookop.core import storage
+from hookop.core.annotations import Identity
 from hookop.core.documents import annotations_of, merged
 from hookop.core.essence import scope
-from hookop.core.keys import Identity
 from hookop.core.stamp import stamp
-from hookop.core.standing import ObjectState, standing
+from hookop.core.status import ObjectState, status_of
 from hookop.handlers.arguments import Environment
 from hookop.handlers.catalog import Catalog
-from hookop.reconcile.passes import Services
-from hookop.reconcile.reconciler import Reconciler
-from hookop.wire import LoopReport, ReconcileRequest
+from hookop.protocol import LoopReport, ReconcileRequest
+from hookop.reconciler.passes import Services
+from hookop.reconciler.reconciler import Reconciler
 
 WIDGETS = hookop.Resource("test.example", "v1", "widgets", kind="Widget")
 IDENTITY = Identity()
@@ -278,7 +278,7 @@ class Machine(RuleBasedStateMachine):
             expected["gold"] = essence
         for thing, value in expected.items():
             assert self.effects.get(thing) == Effect(value, finished=True), f"the promise is broken for {thing}"
-        assert standing(self.body, IDENTITY).state in (ObjectState.CONVERGED, ObjectState.FAILED)
+        assert status_of(self.body, IDENTITY).state in (ObjectState.CONVERGED, ObjectState.FAILED)
         self.now += 3600
         assert self.ask(self.body)[1] is None and not self.halfway, "it writes or runs after convergence"
 

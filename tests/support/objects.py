@@ -1,7 +1,7 @@
 """Reading what an operator has stored."""
 
-from hookop.core.keys import Identity
-from hookop.core.standing import standing
+from hookop.core.annotations import Identity
+from hookop.core.status import status_of
 from hookop.testing import wait_until
 
 PROGRESS, SEQ, FINALIZER = "hookop.dev/progress", "hookop.dev/seq", "hookop.dev/finalizer"
@@ -12,7 +12,7 @@ def annotations(body):
 
 
 def handler_of(cluster, handler, resource="widgets", name="w"):
-    handlers = standing(cluster.get(resource, name), Identity()).handlers
+    handlers = status_of(cluster.get(resource, name), Identity()).handlers
     return next((each for each in handlers if each.id == handler), None)
 
 

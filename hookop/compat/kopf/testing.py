@@ -19,8 +19,8 @@ from hookop.compat.notices import no_effect
 from hookop.compat.settings import OperatorSettings
 from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
+from hookop.handlers.loader import load
 from hookop.handlers.registry import OperatorRegistry
-from hookop.runtime.loading import load
 
 __all__ = ["KopfRunner"]
 

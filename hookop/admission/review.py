@@ -1,0 +1,96 @@
+"""The AdmissionReview envelope."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from fastapi import HTTPException, Request, Response
+
+from hookop.core.documents import Object
+from hookop.core.patches import Operation
+from hookop.server.requests import check_object, json_response, read_json
+
+_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    uid: str
+    operation: str
+    new: Object | None
+    old: Object | None
+    request: Object
+
+    @classmethod
+    async def read(cls, http: Request) -> "Review":
+        document = await read_json(http)
+        request = document.get("request") if isinstance(document, dict) else None
+        if not isinstance(request, dict) or not isinstance(request.get("uid"), str):
+            raise HTTPException(422, "The body must be an AdmissionReview with request.uid.")
+        if (operation := request.get("operation")) not in _OPERATIONS:
+            raise HTTPException(422, f"request.operation must be one of {', '.join(_OPERATIONS)}.")
+        if operation in ("CREATE", "UPDATE"):
+            check_object(request.get("object"), "request.object")
+        if operation in ("UPDATE", "DELETE"):
+            check_object(request.get("oldObject"), "request.oldObject")
+        new = request.get("object") if operation != "DELETE" else None
+        old = request["oldObject"] if operation in ("UPDATE", "DELETE") else None
+        return cls(request["uid"], operation, new if isinstance(new, dict) else None, old, request)
+
+    def answer(
+        self, patch: Sequence[Operation] = (), warnings: Sequence[str] = (), denial: Object | None = None
+    ) -> Response:
+        response: dict[str, Any] = {"uid": self.uid, "allowed": denial is None}
+        if denial:
+            response["status"] = denial
+        elif patch:
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
+        if warnings:
+            response["warnings"] = warnings
+        return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
+def documented(summary: str, description: str) -> dict[str, Any]:
+    """The OpenAPI of a route that takes a review. Routes read it themselves, as a model would cost too much."""
+    thing = {"type": "object", "required": ["metadata"], "properties": {"metadata": {"type": "object"}}}
+    request = {
+        "type": "object",
+        "required": ["uid", "operation"],
+        "properties": {
+            "uid": {"type": "string"},
+            "operation": {"enum": list(_OPERATIONS)},
+            "object": {"anyOf": [thing, {"type": "null"}]},
+            "oldObject": {"anyOf": [thing, {"type": "null"}]},
+        },
+    }
+    schema = {"type": "object", "required": ["request"], "properties": {"request": request}}
+    database = {
+        "apiVersion": "example.com/v1",
+        "kind": "Database",
+        "metadata": {"name": "db"},
+        "spec": {"size": 1},
+    }
+    example = {
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "request": {"uid": "1", "operation": "CREATE", "object": database},
+    }
+    return {
+        "summary": summary,
+        "description": description,
+        "tags": ["admission"],
+        "responses": {
+            200: {"description": "An AdmissionReview with its response."},
+            400: {"description": "The body is not JSON."},
+            413: {"description": "The body is larger than 32 MiB."},
+            422: {"description": "The body is not an AdmissionReview."},
+        },
+        "openapi_extra": {
+            "requestBody": {
+                "required": True,
+                "content": {"application/json": {"schema": schema, "example": example}},
+            }
+        },
+    }

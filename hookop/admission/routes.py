@@ -1,0 +1,58 @@
+"""`POST /admission/mutate` and `/admission/validate`."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Path, Request, Response
+
+from hookop.admission.handlers import AdmissionCall
+from hookop.admission.review import Review, documented
+from hookop.core.documents import lookup
+from hookop.core.resources import Resource
+from hookop.handlers.declarations import HandlerKind
+from hookop.server.state import state_of
+
+router = APIRouter()
+
+Slug = Annotated[str, Path(description="The first label of the handler's webhook's name.")]
+
+_ALL = "For a webhook configuration of your own. It calls every `on.{}` handler that matches, in order."
+_ONE = "Called by the API server. hookop registers one webhook for each `on.{}` handler."
+_UNKNOWN = {404: {"description": "This replica has no such handler for that resource."}}
+
+
+def _documented(summary: str, description: str, kind: HandlerKind) -> dict[str, Any]:
+    route = documented(summary, description.format(kind))
+    return route | {"responses": route["responses"] | _UNKNOWN}
+
+
+@router.post("/admission/mutate", **_documented("Run the mutators", _ALL, HandlerKind.MUTATE))
+async def mutate(request: Request) -> Response:
+    return await _admit(request, HandlerKind.MUTATE, None)
+
+
+@router.post("/admission/mutate/{handler}", **_documented("Run one mutator", _ONE, HandlerKind.MUTATE))
+async def mutate_with(request: Request, handler: Slug) -> Response:
+    return await _admit(request, HandlerKind.MUTATE, handler)
+
+
+@router.post("/admission/validate", **_documented("Run the validators", _ALL, HandlerKind.VALIDATE))
+async def validate(request: Request) -> Response:
+    return await _admit(request, HandlerKind.VALIDATE, None)
+
+
+@router.post("/admission/validate/{handler}", **_documented("Run one validator", _ONE, HandlerKind.VALIDATE))
+async def validate_with(request: Request, handler: Slug) -> Response:
+    return await _admit(request, HandlerKind.VALIDATE, handler)
+
+
+async def _admit(request: Request, kind: HandlerKind, slug: str | None) -> Response:
+    review, state = await Review.read(request), state_of(request)
+    group, version, plural = (lookup(review.request, ("resource", key)) for key in ("group", "version", "resource"))
+    asked = Resource(group or "", version, plural)
+    handlers = next((each for each in state.catalog if each.resource == asked), None)
+    known = handlers.admitting[kind] if handlers else {}
+    chosen = [declaration for name, declaration in known.items() if slug in (None, name)]
+    if not (handlers and chosen):
+        # Not an approval: a replica that is starting, or older than the configuration, must not wave writes through.
+        raise HTTPException(404, f"This replica has no such on.{kind} handler for that resource.")
+    return await AdmissionCall(state, review, handlers.resource, dict(request.headers)).answer(chosen)

@@ -1,0 +1,52 @@
+"""`POST /admission/stamp`."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from hookop.admission.review import Review, documented
+from hookop.core.annotations import PROBE_LABEL
+from hookop.core.documents import TooDeepError
+from hookop.core.stamp import stamp
+from hookop.server.state import state_of
+
+router = APIRouter()
+
+
+@router.post(
+    "/admission/stamp",
+    **documented("Number a change", "Called by the API server. It sets the sequence numbers, and never denies."),
+)
+async def stamp_review(request: Request) -> Response:
+    review, state = await Review.read(request), state_of(request)
+    if review.new is None or review.operation == "CONNECT" or review.request.get("subResource"):
+        return review.answer()
+    probe = (review.new["metadata"].get("labels") or {}).get(PROBE_LABEL)
+    if probe and review.request.get("dryRun"):
+        return review.answer(warnings=[f"{PROBE_LABEL}={probe}"])
+    if review.new.get("kind") == "Binding":  # its annotations would be copied to the Pod
+        return review.answer()
+    handlers = state.catalog.for_object(review.new)
+    try:
+        result = stamp(state.identity, handlers.fields if handlers else (), review.old, review.new)
+    except TooDeepError as error:
+        return review.answer(warnings=[f"hookop will not handle this object: {error}"])
+    return review.answer(result.operations(review.new), result.warnings)
+
+
+class StampShortcut:
+    """ASGI middleware that calls the route's function itself, as FastAPI's routing would cost more than the stamp."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != "/admission/stamp" or scope.get("method") != "POST":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await stamp_review(request)
+        except HTTPException as refusal:
+            response = await http_exception_handler(request, refusal)
+        return await response(scope, receive, send)

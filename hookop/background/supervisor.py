@@ -1,0 +1,77 @@
+"""Which of an object's timers and daemons run, and whether they need the finalizer."""
+
+import asyncio
+
+from hookop.background.objects import BackgroundObject, Invocation
+from hookop.background.runner import Runner
+from hookop.core.documents import Object, encode_cut
+from hookop.core.essence import essence
+from hookop.handlers.declarations import Declaration, HandlerKind, by_id
+from hookop.handlers.registry import BACKGROUND_KINDS
+from hookop.handlers.stopper import DaemonStopped, Stopper
+from hookop.handlers.stopper import DaemonStoppingReason as Why
+
+_Id = tuple[HandlerKind, str]
+
+
+class Supervisor:
+    def __init__(self, tracked: BackgroundObject) -> None:
+        self._tracked = tracked
+        self._runners: dict[_Id, Runner] = {}
+        self._finished: dict[_Id, bool] = {}
+        """Those that ended by themselves, and whether in failure."""
+        self._essence: int | None = None
+
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        return [runner.task for runner in self._runners.values()]
+
+    def seen(self, body: Object) -> None:
+        before, self._essence = self._essence, hash(encode_cut(essence(body)))
+        if edited := before != self._essence:
+            self._finished = {key: failed for key, failed in self._finished.items() if not failed}
+        for runner in self._runners.values():
+            runner.seen(body, edited=edited)
+        if body["metadata"].get("deletionTimestamp"):
+            self.stop(Why.RESOURCE_DELETED)
+
+    def adjust(self, body: Object, *, has_finalizer: bool, may_start: bool) -> bool:
+        """Start and stop what the filters say. Returns whether the object needs the finalizer."""
+        self.seen(body)
+        wanted = {} if body["metadata"].get("deletionTimestamp") else self._wanted(body)
+        for key, runner in self._runners.items():
+            if wanted.get(key) is not runner.declaration and not runner.stopper.reason:
+                runner.stop(Why.FILTERS_MISMATCH)
+        for key, declaration in wanted.items():
+            # One that is still stopping is started again when it has.
+            if may_start and key not in self._runners and (has_finalizer or declaration.kind is HandlerKind.TIMER):
+                self._start(key, declaration, body)
+        return any(kind is HandlerKind.DAEMON for kind, _ in (*wanted, *self._runners))
+
+    def stop(self, why: Why) -> None:
+        for runner in self._runners.values():
+            runner.stop(why)
+
+    def _wanted(self, body: Object) -> dict[_Id, Declaration]:
+        subject, stopped, wanted = self._tracked.subject(body), DaemonStopped(Stopper()), {}
+        for kind in BACKGROUND_KINDS:
+            for name, declarations in by_id(self._tracked.handlers.of(kind)).items():
+                running = self._runners.get(key := (kind, name))
+                for declaration in () if key in self._finished else declarations:
+                    verdict = Invocation(self._tracked, declaration, subject, stopped=stopped).matches()
+                    # A filter that fails changes nothing.
+                    if verdict or (verdict is None and running and running.declaration is declaration):
+                        wanted[key] = declaration
+                        break
+        return wanted
+
+    def _start(self, key: _Id, declaration: Declaration, body: Object) -> None:
+        runner = self._runners[key] = Runner(self._tracked, declaration, body)
+
+        def ended(_: object) -> None:
+            del self._runners[key]
+            if runner.stopper.reason is Why.DONE:
+                self._finished[key] = runner.failed
+            self._tracked.wake()
+
+        runner.task.add_done_callback(ended)

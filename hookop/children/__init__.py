@@ -1,0 +1,1 @@
+"""Sync handlers, and the children and related objects that they declare."""

@@ -1,0 +1,138 @@
+"""What `on.sync` declares, and the checks on what its functions return."""
+
+import base64
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hookop.children.owned import OwnedKinds, Strategy, is_of, title_under
+from hookop.core.documents import Object
+from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.errors import DeclarationError, PermanentError
+from hookop.handlers.arguments import OBJECT_NAMES
+from hookop.handlers.declarations import Declaration, suggestion
+from hookop.handlers.signatures import Signature, describe
+
+# The server's own, which a manifest has only if it was copied from a live object.
+_SERVER_METADATA = frozenset(
+    {"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
+    | {"managedFields", "selfLink"}
+)
+
+
+class NotServedError(LookupError):
+    pass
+
+
+def declared_children(declaration: Declaration) -> dict[str, Strategy]:
+    given = declaration.options.get("children") or ()
+    if isinstance(given, str) or not isinstance(given, Iterable) or not all(isinstance(word, str) for word in given):
+        raise _wrong(declaration, "children= takes a list of kinds, as in ['configmaps', 'deployments.apps']")
+    strategies = given if isinstance(given, Mapping) else dict.fromkeys(given, Strategy.IN_PLACE)
+    known = [each.value for each in Strategy]
+    for word, name in strategies.items():
+        if name not in known:
+            hint = suggestion(str(name), known)
+            raise _wrong(declaration, f"{name!r} is no update strategy for {word}: use {', '.join(known)}.{hint}")
+    return {word: Strategy(name) for word, name in strategies.items()}
+
+
+def declared_related(declaration: Declaration) -> dict[str, Signature]:
+    given = declaration.options.get("related") or {}
+    if not isinstance(given, Mapping) or not all(isinstance(k, str) and callable(fn) for k, fn in given.items()):
+        raise _wrong(declaration, "related= maps kinds to functions, as in {'secrets': lambda spec: spec['secret']}")
+    pickers = {word: Signature.of(fn) for word, fn in given.items()}
+    for word, picker in pickers.items():
+        if unknown := [name for name in picker.required if name not in OBJECT_NAMES]:
+            hint = suggestion(unknown[0], OBJECT_NAMES)
+            raise _wrong(declaration, f"the function for related {word} gets no argument named {unknown[0]!r}.{hint}")
+    return pickers
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SyncHandler:
+    """A declaration on one kind, with its kinds by the words that it used for them."""
+
+    declaration: Declaration
+    children: Mapping[str, tuple[Resource, Strategy]]
+    related: Mapping[str, tuple[Resource, Signature]]
+
+    @classmethod
+    def of(cls, declaration: Declaration, parent: Resource, served: Sequence[Resource]) -> "SyncHandler":
+        """Raises NotServedError for a kind that the cluster does not have."""
+
+        def resolve(word: str) -> Resource:
+            try:
+                found = Selector.parse(word).select(served)
+            except (AmbiguousResourceError, TypeError) as error:
+                raise _wrong(declaration, str(error)) from None
+            if not found:
+                raise NotServedError(word)
+            return found[0]
+
+        children = {word: (resolve(word), strategy) for word, strategy in declared_children(declaration).items()}
+        for kind, _ in children.values():
+            if parent.namespaced and not kind.namespaced:
+                raise _wrong(declaration, f"{parent} are namespaced, so they cannot own {kind}, which are not")
+        related = {word: (resolve(word), picker) for word, picker in declared_related(declaration).items()}
+        return cls(declaration, children, related)
+
+    @property
+    def id(self) -> str:
+        return self.declaration.id
+
+    def kind_of(self, child: Object) -> Resource | None:
+        return next((kind for kind, _ in self.children.values() if is_of(kind, child)), None)
+
+    def checked(self, manifest: object, parent: Object) -> Object:
+        """The manifest as it is to be applied. Raises PermanentError for one that cannot be a child."""
+        metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
+        if not isinstance(manifest, dict) or not isinstance(metadata, dict):
+            raise PermanentError("each manifest must be a mapping with metadata")
+        names = (manifest.get("apiVersion"), manifest.get("kind"), metadata.get("name"))
+        if not all(isinstance(name, str) and name for name in names) or metadata["name"] in (".", ".."):
+            raise PermanentError(f"each manifest needs an apiVersion, a kind and a metadata.name; one has {names}")
+        title = title_under(parent, manifest)
+        if (kind := self.kind_of(manifest)) is None:
+            declared = ", ".join(f"{k.kind} of {k.api_version}" for k, _ in self.children.values()) or "nothing"
+            raise PermanentError(
+                f"{title} of {manifest['apiVersion']} is not among its children=, which has {declared}"
+            )
+        kept = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA and value is not None}
+        for key, shape in (("labels", dict), ("annotations", dict), ("ownerReferences", list), ("namespace", str)):
+            if not isinstance(kept.get(key, shape()), shape):
+                raise PermanentError(f"{title}: metadata.{key} must be a {shape.__name__}")
+        home = parent["metadata"].get("namespace")
+        namespace = kept.pop("namespace", None) or home
+        if home and namespace != home:
+            raise PermanentError(f"{title} is in another namespace than its parent, which cannot own it there")
+        if kind.namespaced and not namespace:
+            raise PermanentError(f"{title} needs a metadata.namespace, as its parent has none")
+        uid = parent["metadata"]["uid"]
+        owners = [o for o in kept.pop("ownerReferences", ()) if not isinstance(o, dict) or o.get("uid") != uid]
+        kept |= ({"namespace": namespace} if kind.namespaced else {}) | ({"ownerReferences": owners} if owners else {})
+        content = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": kept}
+        return _without_string_data(content, title) if kind.name == "secrets" else content
+
+
+def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds:
+    children: dict[Resource, Strategy] = {}
+    for place, handler in enumerate(handlers):
+        if any(other.id == handler.id for other in handlers[:place]):
+            raise _wrong(handler.declaration, f"another sync handler of {parent} has the id {handler.id!r}")
+        for kind, strategy in handler.children.values():
+            if children.setdefault(kind, strategy) is not strategy:
+                raise _wrong(handler.declaration, f"{parent} already update their {kind} by {children[kind]}")
+    return OwnedKinds(parent, children, list(dict.fromkeys(k for each in handlers for k, _ in each.related.values())))
+
+
+def _without_string_data(secret: Object, title: str) -> Object:
+    """The server stores only `data`, so drift in what was applied as `stringData` would go unseen."""
+    texts, data = secret.pop("stringData", None) or {}, secret.get("data") or {}
+    if not (isinstance(texts, dict) and isinstance(data, dict) and all(isinstance(v, str) for v in texts.values())):
+        raise PermanentError(f"{title}: data and stringData must map keys to strings")
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+    return secret | {"data": data | encoded} if encoded else secret
+
+
+def _wrong(declaration: Declaration, problem: str) -> DeclarationError:
+    return DeclarationError(f"{describe(declaration.signature.fn)}: {problem}")

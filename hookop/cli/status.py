@@ -1,0 +1,153 @@
+"""`hookop status`, `wait` and `trigger`."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from hookop.cli import flags
+from hookop.core.annotations import DEFAULT_NAME, Identity
+from hookop.errors import OperatorError
+
+if TYPE_CHECKING:
+    from hookop.cli.status_commands import Selection
+
+commands = typer.Typer()
+
+_REST = "Asking an operator instead of the cluster"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
+_SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h|$)"
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(f"({_SPAN})+", text):
+        raise typer.BadParameter(f"{text!r} is no duration: write 90s, 5m or 1h30m.")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, text))
+
+
+Objects = Annotated[list[str], Argument(metavar="KIND/NAME...", help="Or KIND NAME..., or KIND with --all.")]
+Everything = Annotated[bool, Option("--all", help="Every object of the kind.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="Instead of the context's namespace.")]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait, as in 90s or 1h30m.")]
+Server = Annotated[str | None, Option(metavar="URL", help="The operator's address.", rich_help_panel=_REST)]
+Token = Annotated[str | None, Option(envvar="HOOKOP_TOKEN", help="A Kubernetes token.", rich_help_panel=_REST)]
+Authority = Annotated[
+    Path | None, Option("--certificate-authority", help="The CA of the operator's certificate.", rich_help_panel=_REST)
+]
+Insecure = Annotated[bool, Option("--insecure-skip-tls-verify", help="Trust any certificate.", rich_help_panel=_REST)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Where:
+    """The flags that all three commands take."""
+
+    namespace: Namespace = None
+    all_namespaces: AllNamespaces = False
+    name: flags.Name = DEFAULT_NAME
+    kubeconfig: flags.Kubeconfig = None
+    context: flags.Context = None
+    server: Server = None
+    token: Token = None
+    authority: Authority = None
+    insecure: Insecure = False
+
+    def run(self, words: list[str], work: Callable[["Selection"], Awaitable[int]]) -> None:
+        from hookop.cli.status_commands import Selection
+        from hookop.kube.credentials import DefaultLogin
+        from hookop.status.clients import FromCluster, FromServer
+
+        if self.namespace and self.all_namespaces:
+            raise OperatorError("Give --namespace or --all-namespaces, not both.")
+        if self.server and (self.kubeconfig or self.context):
+            raise OperatorError("--server goes with neither --kubeconfig nor --context.")
+        try:
+            identity = Identity(self.name)
+        except ValueError as error:
+            raise OperatorError(f"--name: {error}.") from None
+
+        async def main() -> int:
+            if self.server:
+                opened = FromServer.opened(self.server, self.token, self.authority, self.insecure)
+            else:
+                opened = FromCluster.opened(DefaultLogin(self.kubeconfig, self.context), identity)
+            async with opened as source:
+                namespace = None if self.all_namespaces else self.namespace or source.namespace
+                return await work(Selection(source, words, namespace))
+
+        raise typer.Exit(asyncio.run(main()))
+
+
+def _command(function: Callable[..., None]) -> None:
+    """Register it with the flags of `_Where` in place of its first parameter."""
+    shared, own = inspect.signature(_Where).parameters, list(inspect.signature(function).parameters.values())[1:]
+
+    def command(**given: Any) -> None:
+        function(_Where(**{key: given.pop(key) for key in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    commands.command(function.__name__, help=function.__doc__)(command)
+
+
+@_command
+def status(
+    where: _Where,
+    objects: Annotated[list[str] | None, Argument(metavar="[KIND[/NAME]]...", help="By default, all.")] = None,
+    watch: Annotated[bool, Option("--watch", "-w", help="Go on, and print what changes.")] = False,
+    output: Annotated[Output, Option("--output", "-o", help="How to print.")] = Output.TABLE,
+) -> None:
+    """Show whether each object's latest spec is handled, and if not, where it is stuck."""
+    from hookop.cli import status_commands
+
+    show = status_commands.watch if watch else status_commands.status
+    where.run(objects or [], lambda selection: show(selection, as_json=output is Output.JSON))
+
+
+@_command
+def wait(
+    where: _Where,
+    objects: Objects,
+    everything: Everything = False,
+    timeout: Timeout = "5m",
+) -> None:
+    """Wait until the latest spec is handled. Exits with 1 if a handler fails for good, and 3 at the timeout."""
+    from hookop.cli import status_commands
+
+    seconds = _seconds(timeout)
+
+    async def work(selection: "Selection") -> int:
+        return await status_commands.wait(selection.source, await selection.exactly(everything), seconds)
+
+    where.run(objects, work)
+
+
+@_command
+def trigger(
+    where: _Where,
+    objects: Objects,
+    everything: Everything = False,
+    handlers: Annotated[
+        list[str] | None, Option("--handler", metavar="ID", help="Run just this one; may be repeated.")
+    ] = None,
+    then_wait: Annotated[bool, Option("--wait", help="Then do as `hookop wait` does.")] = False,
+    timeout: Timeout = "5m",
+) -> None:
+    """Run the update handlers again, and any that has failed."""
+    from hookop.cli import status_commands
+
+    seconds = _seconds(timeout) if then_wait else None
+    where.run(objects, lambda selection: status_commands.trigger(selection, everything, handlers or [], seconds))

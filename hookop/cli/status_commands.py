@@ -1,0 +1,168 @@
+"""What `hookop status`, `wait` and `trigger` do, whichever source answers. Each returns its exit code."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import typer
+
+from hookop.cli.tables import ObjectTable, holdup, one_line, print_handlers, title
+from hookop.core.status import ObjectState
+from hookop.errors import OperatorError
+from hookop.status.clients import Address, Source
+from hookop.status.inspector import RequestError
+from hookop.status.reports import ObjectPage, ObjectReport
+
+FAILED, TIMED_OUT = 1, 3
+
+_POLL_SECONDS = 1.0
+# Under the idle limit of most proxies.
+_LONGEST_REQUEST = 25.0
+_WAITS_AT_ONCE = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    source: Source
+    words: Sequence[str]
+    """As for kubectl: `KIND`, `KIND NAME...` or `KIND/NAME...`."""
+    namespace: str | None
+    """None for all."""
+
+    @property
+    def named(self) -> list[Address]:
+        if any("/" in word for word in self.words):
+            pairs = [word.partition("/")[::2] for word in self.words]
+        else:
+            pairs = [(self.words[0], name) for name in self.words[1:]]
+        if not all(kind and name for kind, name in pairs):
+            raise OperatorError(f"Write KIND/NAME... or KIND NAME..., not {' '.join(self.words)!r}.")
+        if pairs and self.namespace is None:
+            raise OperatorError("An object cannot be found by name across all namespaces: use -n.")
+        return [Address(kind, self.namespace, name) for kind, name in pairs]
+
+    async def reports(self, *, missing_ok: bool = False) -> list[ObjectReport]:
+        if not self.named:
+            return await self.source.every(self.words[0] if self.words else None, self.namespace)
+        found = []
+        for address in self.named:
+            try:
+                found.append(await self.source.get(address))
+            except RequestError as error:
+                if not (missing_ok and error.status == 404):
+                    raise
+        return found
+
+    async def exactly(self, everything: bool) -> list[ObjectReport]:
+        """For commands that must not take a whole kind by mistake."""
+        if everything == bool(self.named):
+            raise OperatorError("Name objects, as in database/orders, or a kind with --all.")
+        if not (found := await self.reports()):
+            raise OperatorError(self.nothing)
+        return found
+
+    @property
+    def nothing(self) -> str:
+        where = f"in namespace {self.namespace}" if self.namespace else "in any namespace"
+        return f"No {self.words[0] if self.words else 'handled objects'} found {where}."
+
+
+async def status(selection: Selection, *, as_json: bool) -> int:
+    reports, single = await selection.reports(), len(selection.named) == 1
+    if as_json:
+        typer.echo((reports[0] if single else ObjectPage(items=reports)).model_dump_json(by_alias=True, indent=2))
+    elif not reports:
+        typer.echo(one_line(selection.nothing), err=True)
+    else:
+        ObjectTable(namespaces=selection.namespace is None).show(reports)
+        if single:
+            print_handlers(reports[0])
+    return 0
+
+
+async def watch(selection: Selection, *, as_json: bool) -> int:
+    table, reports = ObjectTable(namespaces=selection.namespace is None), await selection.reports()
+    known: dict[str, ObjectReport] = {}
+    complaint, pause = "", _POLL_SECONDS
+    while True:
+        changed = [report for report in reports if known.get(report.uid) != report]
+        before, known = known, {report.uid: report for report in reports}
+        if as_json:
+            for report in changed:
+                typer.echo(report.model_dump_json(by_alias=True))
+        else:
+            table.show([report for uid, report in before.items() if uid not in known], "deleted")
+            table.show(changed)
+        await asyncio.sleep(pause)
+        began = time.monotonic()
+        try:
+            reports, complaint = await selection.reports(missing_ok=True), ""
+        except RequestError as error:
+            if error.status != 503:
+                raise
+            if str(error) != complaint:
+                typer.echo(one_line(complaint := str(error)), err=True)
+        else:
+            pause = max(_POLL_SECONDS, 4 * (time.monotonic() - began))  # a long list is read less often
+
+
+async def trigger(selection: Selection, everything: bool, ids: Sequence[str], timeout: float | None) -> int:
+    triggered, code = [], 0
+    for report in await selection.exactly(everything):
+        try:
+            after = await selection.source.trigger(_address(report), ids)
+        except RequestError as error:  # one bad object never stops the others
+            code = _complain(report, str(error), FAILED)
+            continue
+        due = ", ".join(ids or [handler.id for handler in after.handlers if handler.due_because])
+        typer.echo(one_line(f"{title(after)} triggered: {due or 'no handler is due by default; use --handler'}"))
+        triggered.append(after)
+    return code if timeout is None else _worst([code, await wait(selection.source, triggered, timeout)])
+
+
+async def wait(source: Source, reports: Sequence[ObjectReport], timeout: float) -> int:
+    deadline, turns = time.monotonic() + timeout, asyncio.Semaphore(_WAITS_AT_ONCE)
+
+    async def one(report: ObjectReport) -> int:
+        async with turns:
+            return await _wait_for(source, report, deadline)
+
+    return _worst(await asyncio.gather(*map(one, reports)))
+
+
+async def _wait_for(source: Source, report: ObjectReport, deadline: float) -> int:
+    trouble, left = "", 1.0
+    while not report.settled and left:  # one last look at the deadline: it may have waited for its turn until then
+        left = max(0.0, deadline - time.monotonic())
+        try:
+            report, trouble = await source.get(_address(report), min(left, _LONGEST_REQUEST)), ""
+        except RequestError as error:
+            if error.status != 503:
+                return _complain(report, str(error), FAILED)
+            trouble = f" {error}"
+            await asyncio.sleep(min(left, _POLL_SECONDS))
+    if report.converged:
+        typer.echo(one_line(f"{title(report)} converged at seq {report.seq}"))
+        return 0
+    if report.settled:
+        return _complain(report, f"{report.state}: {report.error}", FAILED)
+    hint = "; is the operator running, with this --name and filters that match?" if _unhandled(report) else ""
+    return _complain(report, f"timed out while {report.state}: {holdup(report)}{hint}{trouble}", TIMED_OUT)
+
+
+def _unhandled(report: ObjectReport) -> bool:
+    return report.state is ObjectState.UNHANDLED
+
+
+def _address(report: ObjectReport) -> Address:
+    return Address(report.resource, report.namespace, report.name)
+
+
+def _complain(report: ObjectReport, message: str, code: int) -> int:
+    typer.echo(one_line(f"Error: {title(report)}: {message}"), err=True)
+    return code
+
+
+def _worst(codes: Sequence[int]) -> int:
+    return min(filter(None, codes), default=0)

@@ -1,0 +1,74 @@
+"""What a loop watches, and how hard it works."""
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from hookop.controller.reflector import Timing
+from hookop.core.documents import Object
+from hookop.core.resources import Resource
+
+_IN_NAMES = "-" + string.ascii_lowercase + string.digits
+# A whole [set], as fnmatch reads it, or one character.
+_GLOB_TOKEN = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class WatchScope:
+    resources: Sequence[Resource]
+    namespaces: Sequence[str] = ()
+    """Names or globs; none for all."""
+    concurrency: int = 100
+    timing: Timing = field(default_factory=Timing)
+
+    @property
+    def has_globs(self) -> bool:
+        return any(set(namespace) & set("*?[!,") for namespace in self.namespaces)
+
+    def watched_namespaces(self, resource: Resource) -> Sequence[str | None]:
+        return self.namespaces if self.namespaces and resource.namespaced and not self.has_globs else [None]
+
+    def covers(self, body: Object) -> bool:
+        namespace = body["metadata"].get("namespace")
+        return not (namespace and self.namespaces) or any(_fits(namespace, each) for each in self.namespaces)
+
+    def as_cel(self, name: str) -> str:
+        """A CEL expression for whether the namespace that `name` evaluates to is among `namespaces`."""
+        return " || ".join(_fits_in_cel(name, pattern) for pattern in self.namespaces)
+
+
+def _fits(namespace: str, pattern: str) -> bool:
+    """Globs separated by commas; the last that matches decides, and `!` excludes."""
+    globs = _globs(pattern)
+    verdict = globs[0].startswith("!")
+    for glob in globs:
+        if fnmatchcase(namespace, glob.removeprefix("!")):
+            verdict = not glob.startswith("!")
+    return verdict
+
+
+def _fits_in_cel(name: str, pattern: str) -> str:
+    globs = _globs(pattern)
+    verdict = "true" if globs[0].startswith("!") else "false"
+    for glob in globs:
+        matches = f"{name}.matches('^{_regex(glob.removeprefix('!'))}$')"
+        verdict = f"({verdict} && !{matches})" if glob.startswith("!") else f"({verdict} || {matches})"
+    return verdict
+
+
+def _globs(pattern: str) -> list[str]:
+    return [glob.strip() for glob in pattern.split(",")]
+
+
+def _regex(glob: str) -> str:
+    """Spelt with only the characters that a namespace's name can have, so nothing needs escaping."""
+
+    def translated(token: str) -> str:
+        if token in ("*", "?"):
+            return ".*" if token == "*" else "."
+        fitting = "".join(each for each in _IN_NAMES if fnmatchcase(each, token))
+        return fitting if len(fitting) == 1 else f"[{fitting or '_'}]"
+
+    return "".join(map(translated, _GLOB_TOKEN.findall(glob)))

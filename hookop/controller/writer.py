@@ -1,0 +1,147 @@
+"""Storing a reply: status first, progress last, and each write only on the object that it was meant for."""
+
+from collections.abc import Iterable, Sequence
+
+from hookop.core.annotations import Identity
+from hookop.core.documents import Object, annotations_of, merged, version_of
+from hookop.core.patches import Operation, expect, from_merge_patch
+from hookop.core.resources import Resource
+from hookop.kube.client import Client
+from hookop.kube.errors import ApiError
+from hookop.protocol import Change, LoopOrders, LoopReport, ReconcileReply
+
+_ANNOTATIONS, _FINALIZERS = ("metadata", "annotations"), ("metadata", "finalizers")
+
+
+class OutdatedError(Exception):
+    """The object is no longer what the reply was made for: ask again with the newer one."""
+
+
+class GoneError(Exception):
+    pass
+
+
+class Writer:
+    """Applies one reply. `body` is always the latest state that it has seen."""
+
+    def __init__(
+        self, client: Client, identity: Identity, resource: Resource, body: Object, report: LoopReport
+    ) -> None:
+        self._client, self._identity, self._resource, self._report = client, identity, resource, report
+        self._asked_with = self.body = body
+        self._url = resource.url(body["metadata"].get("namespace"), body["metadata"]["name"])
+        self._replaced: Iterable[str] = ()
+
+    async def store(self, reply: ReconcileReply) -> None:
+        orders = reply.hookop or LoopOrders()
+        self._replaced = reply.annotations
+        try:
+            await self._store(orders.changes, reply.annotations, orders.finalizer)
+        except ApiError as error:
+            waiting = [change for change in orders.changes if change.id not in self._report.stored]
+            if not waiting or not _may_be_the_content(error):
+                raise
+            await self._sort_out(waiting, reply.annotations)
+
+    async def patch(self, patch: Object) -> None:
+        """Store a merge patch that no record depends on. `body` stays the same object if that changes nothing."""
+        before, apart = self.body, "status" in self._resource.subresources
+        if apart and "status" in patch:
+            await self._write([{"status": patch["status"]}], subresource="status")
+        if rest := {key: value for key, value in patch.items() if key != "status" or not apart}:
+            await self._write([rest], stamped=True)
+        if version_of(self.body) == version_of(before):  # as when the schema drops the field
+            self.body = before
+
+    async def _store(
+        self, changes: Sequence[Change], annotations: dict[str, str | None], finalizer: bool | None
+    ) -> None:
+        statuses = [{"status": change.status} for change in changes if change.status]
+        apart = "status" in self._resource.subresources
+        if statuses and apart:
+            await self._write(statuses, subresource="status")
+        if patches := [change.patch for change in changes if change.patch]:
+            await self._write(patches, stamped=True)
+        # What is stored is reported at once, so that a failure further on does not write it twice.
+        self._report.stored.extend(change.id for change in changes if apart or not change.status)
+        last = [] if apart else statuses
+        if annotations:
+            last.append({"metadata": {"annotations": annotations}})
+        await self._write(last, extra=self._finalizer(finalizer))
+        self._report.stored.extend(change.id for change in changes if change.status and not apart)
+
+    async def _sort_out(self, changes: Sequence[Change], annotations: dict[str, str | None]) -> None:
+        """Tell a change that can never be stored from a time when nothing can, and store the others."""
+        await self._write([{"metadata": {"annotations": annotations}}], dry_run=True)
+        for change in changes:
+            try:
+                await self._store([change], {}, None)
+            except ApiError as error:
+                if not _may_be_the_content(error):
+                    raise
+                self._report.rejected[change.id] = error.message
+        raise OutdatedError  # progress must first say which handlers failed
+
+    async def _write(
+        self,
+        patches: Sequence[Object],
+        *,
+        extra: Sequence[Operation] = (),
+        subresource: str | None = None,
+        stamped: bool = False,
+        dry_run: bool = False,
+    ) -> None:
+        if not patches and not extra:
+            return
+        # A JSON patch, because a merge patch's uid is not checked on a custom resource's status. It depends on
+        # the annotations that it replaces and not on the resourceVersion, or a busy object would starve.
+        before = annotations_of(self._asked_with)
+        operations = [expect(("metadata", "uid"), self.body["metadata"]["uid"])]
+        if "annotations" in self.body["metadata"]:
+            operations += [expect((*_ANNOTATIONS, key), before.get(key)) for key in self._replaced]
+        elif self._replaced:
+            operations.append(expect(_ANNOTATIONS, None))
+        expected = self.body
+        for patch in patches:
+            operations += from_merge_patch(expected, patch)
+            expected = merged(expected, patch)
+        manager = f"{self._identity.manager}.handlers" if stamped else self._identity.manager
+        query = {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}
+        try:
+            written = await self._client.patch(
+                "/".join(filter(None, (self._url, subresource))), [*operations, *extra], query
+            )
+        except ApiError as error:
+            if error.outdated:
+                await self._explain()
+            raise
+        if not dry_run:
+            self.body = written
+
+    async def _explain(self) -> None:
+        """A failed test is a bare 422, so look at the object to tell it from a patch that is wrong."""
+        fresh = await self._client.find(self._url)
+        if fresh is None or fresh["metadata"]["uid"] != self.body["metadata"]["uid"]:
+            raise GoneError
+        seen, self.body = self.body, fresh
+        if version_of(fresh) != version_of(seen):
+            raise OutdatedError
+
+    def _finalizer(self, wanted: bool | None) -> list[Operation]:
+        name, metadata = self._identity.keys(self.body).finalizer, self.body["metadata"]
+        present: list[str] = metadata.get("finalizers") or []
+        if wanted is None or wanted == (name in present) or (wanted and metadata.get("deletionTimestamp")):
+            return []
+        finalizers = [*present, name] if wanted else [other for other in present if other != name]
+        # The list is tested first: others may be changing it too.
+        return [
+            expect(_FINALIZERS, metadata.get("finalizers")),
+            {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
+        ]
+
+
+def _may_be_the_content(error: ApiError) -> bool:
+    if error.code == 403 and " cannot patch " in error.message:
+        return False  # RBAC, which is about the operator and not about this change
+    denied = "denied the request" in error.message or "denied request" in error.message
+    return denied or error.code in (400, 403, 409, 413, 422) or "request is too large" in error.message

@@ -1,0 +1,78 @@
+"""A handler's base: its scope at its last success, with secret and bulky values kept only as digests."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Final
+
+from hookop.core.documents import Path, encode, leaves, lookup, replaced
+
+ANY_KEY = "*"
+
+
+class Unknown(Enum):
+    """Stands in `old` for a value that has changed and was stored only as a digest."""
+
+    UNKNOWN = "UNKNOWN"
+
+    def __repr__(self) -> str:
+        return "hookop.UNKNOWN"
+
+    __str__ = __repr__
+
+
+UNKNOWN: Final = Unknown.UNKNOWN
+
+
+def digest(uid: str, value: Any) -> str:
+    """96 bits, salted with the uid so that equal secrets in two objects do not look equal."""
+    return hashlib.sha256(uid.encode() + b"\0" + encode(value)).hexdigest()[:24]
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    value: Any
+    hidden: tuple[tuple[Path, str], ...] = ()
+    """The path and digest of each value that was taken out."""
+
+    def restore(self, uid: str, current: Any) -> Any:
+        """The old value. A hidden part is known again where the current one has the same digest."""
+        found = {path: lookup(current, path) for path, _ in self.hidden}
+        known = {path: found[path] if digest(uid, found[path]) == was else UNKNOWN for path, was in self.hidden}
+        return replaced(self.value, known)
+
+    def hiding(self, uid: str, paths: Iterable[Path]) -> "Baseline":
+        wanted = dict.fromkeys(paths)
+        if not wanted:
+            return self
+        # Digests inside a newly hidden value go with it. It then matches nothing, which reads as unknown.
+        hidden = {path: digest(uid, lookup(self.value, path)) for path in wanted} | dict(self.hidden)
+        outermost = {
+            path: known for path, known in hidden.items() if not any(path[:n] in hidden for n in range(len(path)))
+        }
+        return Baseline(replaced(self.value, dict.fromkeys(outermost)), tuple(outermost.items()))
+
+    def without_values_over(self, uid: str, size: int) -> "Baseline":
+        return self.hiding(uid, [path for path, value in leaves(self.value) if len(encode(value)) > size])
+
+    def without_levels_below(self, uid: str, depth: int) -> "Baseline":
+        paths = {path[:depth]: None for path, _ in leaves(self.value) if len(path) > depth}
+        return self.hiding(uid, paths)
+
+
+def secret_paths(value: Any, field: Path, redact: Iterable[Path]) -> Iterator[Path]:
+    """Where, in the `value` of the scope at `field`, the patterns of `redact` find something."""
+    for pattern in redact:
+        if all(wanted in (key, ANY_KEY) for wanted, key in zip(pattern, field, strict=False)):
+            yield from _expand(value, pattern[len(field) :], ())
+
+
+def _expand(value: Any, pattern: Path, path: Path) -> Iterator[Path]:
+    if value is None:
+        return
+    if not pattern or isinstance(value, list):  # a list is one value, so a path into it hides it whole
+        yield path
+    elif isinstance(value, dict):
+        for key in value if pattern[0] == ANY_KEY else pattern[:1]:
+            yield from _expand(value.get(key), pattern[1:], (*path, key))

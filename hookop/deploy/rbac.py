@@ -1,0 +1,97 @@
+"""The RBAC rules that an operator's handlers need; the chart adds those that every operator does."""
+
+from collections.abc import Iterator, Sequence
+
+from hookop.core.documents import Object
+from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.errors import OperatorError
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.declarations import HandlerKind
+from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, declared
+from hookop.runtime.families import needs
+
+_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+
+# So that, with no cluster to ask, the commonest built-in kinds need no group.
+_USUAL = {
+    "": "configmaps endpoints events persistentvolumeclaims pods secrets serviceaccounts services "
+    "namespaces nodes persistentvolumes",
+    "apps": "daemonsets deployments replicasets statefulsets",
+    "autoscaling": "horizontalpodautoscalers",
+    "batch": "cronjobs jobs",
+    "networking.k8s.io": "ingresses networkpolicies",
+    "policy": "poddisruptionbudgets",
+    "rbac.authorization.k8s.io": "roles rolebindings clusterroles clusterrolebindings",
+}
+_USUAL_GROUPS = {plural: group for group, plurals in _USUAL.items() for plural in plurals.split()}
+_CLUSTER_SCOPED = ("namespaces", "nodes", "persistentvolumes", "clusterroles", "clusterrolebindings")
+
+
+class Rules:
+    """`served` is what the cluster serves, or None where there is none to ask."""
+
+    def __init__(self, registry: OperatorRegistry, served: Sequence[Resource] | None) -> None:
+        self._served = served
+        self._verbs: dict[tuple[bool, str, str], set[str]] = {}
+        self.assumed: dict[str, None] = {}
+        """The kinds that were taken as they are spelt."""
+        for declaration in declared(registry):
+            if declaration.selector and declaration.kind not in ADMISSION_KINDS:
+                for resource in self._kinds(declaration.selector):
+                    self._handled(ResourceHandlers(resource, [declaration]))
+        for selector, verbs in needs(registry):
+            for resource in self._kinds(selector):
+                self._allow(resource, verbs)
+
+    def values(self) -> Object:
+        return {"rules": list(self._rules(namespaced=True)), "clusterRules": list(self._rules(namespaced=False))}
+
+    def _handled(self, handlers: ResourceHandlers) -> None:
+        resource = handlers.resource
+        self._allow(resource, ["list", "watch"])
+        if handlers.written or any("patch" in each.signature.required for each in handlers.of(HandlerKind.EVENT)):
+            self._allow(resource, ["get", "patch"])
+            if "status" in resource.subresources:
+                self._allow(resource, ["patch"], "/status")
+        if handlers.of(HandlerKind.SYNC):  # for blockOwnerDeletion on its children
+            self._allow(resource, ["update"], "/finalizers")
+        if not resource.namespaced:  # its Events go to the namespace `default`
+            self._allow(Resource("", "v1", "events", namespaced=False), ["create", "patch"])
+
+    def _allow(self, resource: Resource, verbs: Sequence[str], subresource: str = "") -> None:
+        key = resource.namespaced, resource.group, resource.plural + subresource
+        self._verbs.setdefault(key, set()).update(verbs)
+
+    def _rules(self, *, namespaced: bool) -> Iterator[Object]:
+        alike: dict[tuple[str, frozenset[str]], list[str]] = {}
+        for (scope, group, plural), verbs in sorted(self._verbs.items()):
+            if scope is namespaced:
+                alike.setdefault((group, frozenset(verbs)), []).append(plural)
+        for (group, allowed), plurals in alike.items():
+            yield {"apiGroups": [group], "resources": plurals, "verbs": sorted(allowed, key=_VERBS.index)}
+
+    def _kinds(self, selector: Selector) -> list[Resource]:
+        try:
+            found = selector.select(self._served or ())
+        except AmbiguousResourceError as error:
+            raise OperatorError(f"{error}.") from None
+        if found or (self._served is not None and not selector.specific):
+            return found
+        if (resource := _as_spelt(selector)) is None:
+            lack = "There is no cluster to ask" if self._served is None else "The cluster serves no such kind"
+            raise OperatorError(
+                f"Cannot tell which kind {selector} is. {lack}: use a cluster that has its CRD, "
+                "or name it by group and plural, as in ('example.com', 'v1', 'databases')."
+            )
+        self.assumed[resource.name] = None
+        return [resource]
+
+
+def _as_spelt(selector: Selector) -> Resource | None:
+    word = selector.any_name
+    plural = selector.plural or (word if isinstance(word, str) and word.islower() and word.endswith("s") else "")
+    group = _USUAL_GROUPS.get(plural) if selector.group is None else selector.group
+    if not plural or group is None:
+        return None
+    namespaced = not (plural in _CLUSTER_SCOPED and group == _USUAL_GROUPS[plural])
+    return Resource(group, selector.version or "", plural, namespaced=namespaced, subresources=frozenset({"status"}))

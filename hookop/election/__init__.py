@@ -1,0 +1,1 @@
+"""Choosing the one replica that reconciles."""

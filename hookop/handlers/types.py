@@ -1,0 +1,124 @@
+"""The types of handlers' arguments. All are dicts, and each call gets copies of its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hookop.core.annotations import is_hookop_key
+from hookop.core.documents import Object
+
+
+class Spec(dict[str, Any]):
+    pass
+
+
+class Status(dict[str, Any]):
+    pass
+
+
+class Meta(dict[str, Any]):
+    @property
+    def name(self) -> str | None:
+        return self.get("name")
+
+    @property
+    def namespace(self) -> str | None:
+        return self.get("namespace")
+
+    @property
+    def uid(self) -> str | None:
+        return self.get("uid")
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.get("labels") or {}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.get("annotations") or {}
+
+    @property
+    def creation_timestamp(self) -> str | None:
+        return self.get("creationTimestamp")
+
+    @property
+    def deletion_timestamp(self) -> str | None:
+        return self.get("deletionTimestamp")
+
+
+class Body(dict[str, Any]):
+    @property
+    def metadata(self) -> Meta:
+        return Meta(self.get("metadata") or {})
+
+    meta = metadata
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(_mapping(self.get("spec")))
+
+    @property
+    def status(self) -> Status:
+        return Status(_mapping(self.get("status")))
+
+
+class _MetaPatch(dict[str, Any]):
+    @property
+    def labels(self) -> dict[str, str | None]:
+        return self.setdefault("labels", {})  # type: ignore[no-any-return]
+
+    @property
+    def annotations(self) -> dict[str, str | None]:
+        return self.setdefault("annotations", {})  # type: ignore[no-any-return]
+
+
+class Patch(dict[str, Any]):
+    """A merge patch to the object, written after the handler returns or raises. None removes a key."""
+
+    @property
+    def metadata(self) -> _MetaPatch:
+        current = self.get("metadata")
+        if not isinstance(current, _MetaPatch):
+            current = self["metadata"] = _MetaPatch(current or {})
+        return current
+
+    meta = metadata
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return self.setdefault("spec", {})  # type: ignore[no-any-return]
+
+    @property
+    def status(self) -> dict[str, Any]:
+        return self.setdefault("status", {})  # type: ignore[no-any-return]
+
+
+class Memo(dict[Any, Any]):
+    """Memory that lasts as long as the process. Keys are also attributes."""
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            raise AttributeError(f"the memo has no {key!r}") from None
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        self[key] = value
+
+    def __delattr__(self, key: str) -> None:
+        if self.pop(key, self) is self:
+            raise AttributeError(f"the memo has no {key!r}")
+
+
+def without_bookkeeping(body: Object) -> Object:
+    """Handlers never see hookop's annotations, so they cannot copy them to children."""
+    metadata = body.get("metadata")
+    if not isinstance(metadata, dict) or not isinstance(annotations := metadata.get("annotations"), dict):
+        return body
+    visible = {**metadata, "annotations": {k: v for k, v in annotations.items() if not is_hookop_key(k)}}
+    if not visible["annotations"]:
+        del visible["annotations"]
+    return {**body, "metadata": visible}
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,1 @@
+"""Putting the parts together, and running them from start-up to shutdown."""

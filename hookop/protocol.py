@@ -1,0 +1,195 @@
+"""What a watch loop and the reconciler say to each other.
+
+This is Metacontroller's DecoratorController hook protocol. What it cannot carry is under the key `hookop`,
+which a reply has only if the request had it.
+"""
+
+from typing import Any, Literal, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from hookop.children.owned import Grouped, Strategy
+from hookop.core.documents import Object
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, use_attribute_docstrings=True)
+
+    def to_wire(self) -> Any:
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+
+class Named(Message):
+    api_version: str
+    resource: str
+    """The plural."""
+
+
+class Requirement(Message):
+    model_config = ConfigDict(extra="forbid")
+
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[str] = Field(default_factory=list)
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
+        return found is (self.operator in ("In", "Exists"))
+
+
+class LabelSelector(Message):
+    model_config = ConfigDict(extra="forbid")
+
+    match_labels: dict[str, str] = Field(default_factory=dict)
+    match_expressions: list[Requirement] = Field(default_factory=list)
+
+    def selects(self, labels: dict[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.holds(labels) for r in self.match_expressions)
+
+
+class RelatedRule(Named):
+    """With neither names nor a selector it selects every object, and with no namespace it looks in all."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    namespace: str | None = None
+    names: list[str] | None = None
+    label_selector: LabelSelector | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.names is not None and self.label_selector is not None:
+            raise ValueError("give names or labelSelector, not both")
+        return self
+
+    def selects(self, metadata: Object) -> bool:
+        return (
+            self.namespace in (None, metadata.get("namespace"))
+            and (self.names is None or metadata["name"] in self.names)
+            and (self.label_selector is None or self.label_selector.selects(metadata.get("labels") or {}))
+        )
+
+
+class LoopReport(Message):
+    """What hookop's own loop knows beyond the object."""
+
+    listed: bool = False
+    """The object was in the loop's first list."""
+    gone: bool = False
+    """The object no longer exists."""
+    stored: list[str] = Field(default_factory=list)
+    """Ids of the changes that have been written."""
+    rejected: dict[str, str] = Field(default_factory=dict)
+    """Ids of the changes that the API server will not take, with its reasons."""
+    instance: str | None = None
+    """From the watch plan that the loop follows. Any other process than the plan's author answers 409."""
+    picked_by: list[RelatedRule] | None = None
+    """The rules by which `related` was filled."""
+
+
+class ReconcileRequest(Message):
+    object: Object
+    """The object, as the API server sent it."""
+    attachments: Grouped | None = None
+    """Its children, by `Kind.apiVersion` and then by name."""
+    related: Grouped | None = None
+    """What `/customize` asked for, in the same form."""
+    finalizing: bool = False
+    hookop: LoopReport | None = None
+
+
+class Change(Message):
+    """One handler's result and patch, as merge patches."""
+
+    id: str
+    status: Object = Field(default_factory=dict)
+    patch: Object = Field(default_factory=dict)
+
+
+class LoopOrders(Message):
+    """What only hookop's own loop is asked to do."""
+
+    changes: list[Change] = Field(default_factory=list)
+    finalizer: bool | None = None
+    """Whether the object should have the operator's finalizer; null leaves it as it is."""
+    running: bool = False
+    """A pass is under way: call again at once."""
+    preparing: bool = False
+    """A pass starts as soon as this reply is stored."""
+    synced: bool = False
+    """The sync handlers have answered: apply `attachments`, `prune` and `patch`."""
+    prune: list[str] | None = None
+    """The uids of the children to delete. Nothing else is deleted."""
+    patch: Object | None = None
+    """The sync handlers' merge patch to the object."""
+    pick_again: bool = False
+    """A sync handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
+    redacted: bool = False
+    """Parts of the object are secret, so the API server's complaints, which quote values, must not be shown."""
+
+
+class ReconcileReply(Message):
+    labels: dict[str, str | None] = Field(default_factory=dict)
+    annotations: dict[str, str | None] = Field(default_factory=dict)
+    status: Object | None = None
+    """Replaces the whole status; null keeps it."""
+    attachments: list[Object] | None = None
+    """The children that should exist. Metacontroller deletes all others."""
+    resync_after_seconds: float = 0
+    """When to call again if nothing changes. Zero means never."""
+    finalized: bool = False
+    hookop: LoopOrders | None = None
+
+    def resync_within(self, seconds: float) -> None:
+        self.resync_after_seconds = min(self.resync_after_seconds or seconds, seconds)
+
+
+class NoReplyError(Exception):
+    """A reconciler in another process did not answer with a reply. It may have acted all the same."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Reconcile(Protocol):
+    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply: ...
+
+
+class CustomizeRequest(Message):
+    parent: Object
+
+
+class CustomizeReply(Message):
+    related_resources: list[RelatedRule] = Field(default_factory=list)
+
+
+class Customize(Protocol):
+    async def __call__(self, request: CustomizeRequest, /) -> CustomizeReply: ...
+
+
+class ChildKind(Named):
+    strategy: Strategy
+
+
+class WatchedKind(Named):
+    children: list[ChildKind] = Field(default_factory=list)
+    related: list[Named] = Field(default_factory=list)
+    synced: bool = False
+    """It has sync handlers."""
+
+
+class WatchPlan(Message):
+    """All that `hookop watch` needs to know of an operator."""
+
+    instance: str
+    """Differs with each start of the server."""
+    name: str
+    finalizer: str | None = None
+    kinds: list[WatchedKind] = Field(default_factory=list)
+    namespaces: list[str] = Field(default_factory=list)
+    concurrency: int = Field(gt=0)
+    watch_timeout: float
+    watch_silence: float
+    page_size: int

@@ -1,0 +1,1 @@
+"""Change handlers: given an object, run those that are behind and say what to store."""

@@ -1,0 +1,110 @@
+"""The filters of one kind's handlers, as they judge one snapshot."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hookop.core.declarations import Reason
+from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
+from hookop.core.progress import Attempts
+from hookop.core.snapshot import Snapshot, View
+from hookop.handlers.arguments import Arguments, Environment, HandlerObject, Lazy, copy_of
+from hookop.handlers.catalog import Handler
+from hookop.handlers.declarations import Declaration, HandlerKind
+from hookop.handlers.execution import attempt_arguments
+from hookop.handlers.types import Patch
+
+_ON_A_CHANGE = (HandlerKind.UPDATE, HandlerKind.FIELD)
+
+
+class Matcher:
+    """Implements the core's `Filters`. A filter that raises counts as a match, and then as the handler's failure."""
+
+    def __init__(self, environment: Environment, subject: HandlerObject, snapshot: Snapshot, now: float) -> None:
+        self._environment, self._subject, self._snapshot, self._now = environment, subject, snapshot, now
+        self._selected: dict[tuple[str, Reason], list[Declaration]] = {}
+        self._errors: dict[Declaration, Exception] = {}
+
+    def select(self, handler: Handler, reason: Reason, old: Any) -> bool:
+        key = handler.id, reason
+        if key not in self._selected:
+            self._selected[key] = [d for d in handler.by_reason[reason] if self._selects(d, reason, old)]
+        return bool(self._selected[key])
+
+    def accept(self, handler: Handler, reason: Reason, old: Any) -> bool:
+        key = handler.id, reason
+        self._selected[key] = [d for d in self._selected[key] if self._accepts(d, reason, old)]
+        return bool(self._selected[key])
+
+    def follow(self, handler: Handler) -> bool:
+        return any(
+            self._follows(declaration, reason)
+            for reason, declarations in handler.by_reason.items()
+            for declaration in declarations
+        )
+
+    def need_finalizer(self, handler: Handler) -> bool:
+        required = (d for d in handler.by_reason[Reason.DELETE] if not d.options.get("optional"))
+        return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in required)
+
+    def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, Exception | None]:
+        """The decorator whose options apply to a planned run, and what its filters raised."""
+        declaration = self._selected[handler.id, reason][0]
+        return declaration, self._errors.get(declaration)
+
+    def _follows(self, declaration: Declaration, reason: Reason) -> bool:
+        if declaration.filter.asks_about_change:
+            return self._ask(declaration, reason, None, declaration.filter.selects_metadata)
+        if declaration.filter.selects_all and declaration.kind in _ON_A_CHANGE:
+            return True
+        return self._selects(declaration, reason, None if reason is Reason.CREATE else self._view(declaration).value)
+
+    def _selects(self, declaration: Declaration, reason: Reason, old: Any) -> bool:
+        if reason is Reason.RESUME and self._snapshot.terminating and not declaration.options.get("deleted"):
+            return False
+        rule = declaration.filter
+        if declaration.path and declaration.kind not in _ON_A_CHANGE:
+            value = self._view(declaration).value
+            return self._ask(declaration, reason, old, lambda call: rule.holds(value, call) and rule.selects(call))
+        return rule.selects_all or self._ask(declaration, reason, old, rule.selects)
+
+    def _accepts(self, declaration: Declaration, reason: Reason, old: Any) -> bool:
+        rule, new = declaration.filter, self._view(declaration).value
+        if rule.accepts_all or declaration.kind not in _ON_A_CHANGE or declaration in self._errors:
+            return True
+        return self._ask(declaration, reason, old, lambda call: rule.accepts(old, new, call))
+
+    def _ask(self, declaration: Declaration, reason: Reason, old: Any, question: Callable[[Arguments], bool]) -> bool:
+        arguments = Arguments(
+            self._environment,
+            self._subject,
+            param=declaration.param,
+            patch=Lazy(Patch),
+            **attempt_arguments(Attempts(), self._now),
+            **change_arguments(reason, self._view(declaration), old),
+        )
+        try:
+            return question(arguments)
+        except Exception as error:
+            error.add_note("This was raised by one of the handler's filters.")
+            self._errors[declaration] = error
+            return True
+
+    def _view(self, declaration: Declaration) -> View:
+        return self._snapshot.view(declaration.path, declaration.id)
+
+
+def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:
+    def differences() -> Diff:
+        before, after = copy_of(old), copy_of(view.value)
+        found = diff(before, after)
+        if not found and view.path and reason in (Reason.CREATE, Reason.UPDATE):
+            return (DiffItem(DiffOperation.CHANGE, (), before, after),)  # rule 12: field handlers read diff[0]
+        return found
+
+    return {
+        "reason": reason,
+        "seq": view.seq,
+        "old": Lazy(lambda: copy_of(old)),
+        "new": Lazy(lambda: copy_of(view.value)),
+        "diff": Lazy(differences),
+    }

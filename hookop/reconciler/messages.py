@@ -1,0 +1,66 @@
+"""What the log says about an object as a whole."""
+
+import shlex
+from collections.abc import Collection
+
+from hookop.core.declarations import Reason
+from hookop.core.ledger import Tally
+from hookop.core.plan import Resumes
+from hookop.core.progress import Attempts, Progress
+from hookop.core.resources import Resource
+from hookop.core.snapshot import Snapshot
+from hookop.core.storage import NewerProgressError, UnreadableProgressError
+from hookop.handlers.arguments import HandlerObject
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.reconciler.passes import NOUNS
+
+
+def recovery_hint(error: Exception, snapshot: Snapshot, resource: Resource) -> str:
+    if not isinstance(error, UnreadableProgressError):
+        return f"Not handled until it is made smaller: {error}."
+    metadata, key = snapshot.body["metadata"], snapshot.keys.progress
+    where = ["-n", metadata["namespace"]] if metadata.get("namespace") else []
+    command = shlex.join(["kubectl", "annotate", *where, resource.name, metadata["name"], f"{key}-"])
+    upgrade = "Upgrade hookop, or start" if isinstance(error, NewerProgressError) else "Start"
+    return (
+        f"Not handled, because the annotation {key} cannot be read: {error}. "
+        f"{upgrade} the object over, create handlers included, with: {command}"
+    )
+
+
+def superseded(subject: HandlerObject, snapshot: Snapshot, progress: Progress | None, resumes: Resumes) -> None:
+    """Rule 9: say what deletion has cut short."""
+    if progress is None or progress.deletion:
+        return
+    reason = Reason.UPDATE if progress.created else Reason.CREATE
+    attempts = []
+    for key, record in progress.handlers.items():
+        view = snapshot.view(record.path, key)
+        if record.skipped:
+            continue
+        if reason is Reason.UPDATE and record.base:
+            attempts.append(Attempts() if record.has_news(view) else record.attempts)
+        elif reason is Reason.CREATE and (record.owes_create or record.attempts.ended):
+            attempts.append(Attempts() if record.creation_owed(view) else record.attempts)
+    tallies = {
+        reason: Tally.of(each for each in attempts if each.unfinished or each.ended),
+        Reason.RESUME: Tally.of(record.attempts for record in resumes.values() if record),
+    }
+    for cause, tally in tallies.items():
+        if tally.left:
+            subject.logger(seq=snapshot.seq).info("%s superseded by deletion: %s", NOUNS[cause], tally)
+
+
+def released(subject: HandlerObject, handlers: ResourceHandlers) -> None:
+    if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
+        subject.logger().warning("Released without cleanup: it no longer matches any delete handler's filters")
+
+
+def warn_of_name_clash(subject: HandlerObject, foreign_ids: Collection[str]) -> None:
+    """For records that have appeared since this process started, which no upgrade can explain."""
+    if foreign_ids:
+        subject.logger().warning(
+            "Another operator of the same name keeps progress here, for %s, and each undoes the other's. "
+            "Give one of them a --name of its own.",
+            ", ".join(sorted(foreign_ids)),
+        )

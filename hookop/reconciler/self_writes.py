@@ -1,0 +1,77 @@
+"""Rule 4: passes caused only by the previous pass's own writes back off."""
+
+from dataclasses import dataclass
+
+from hookop.core.diff import diff
+from hookop.core.documents import Path
+from hookop.core.progress import Record, State
+from hookop.core.snapshot import Snapshot
+from hookop.reconciler.passes import Pass
+
+# Filling in a default and running once more is normal, so the first such pass is not held.
+_FIRST_DELAY = 0.25
+_MAX_DELAY = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class SelfWriteBackoff:
+    streak: int
+    until: float
+    paths: tuple[Path, ...]
+    seen: tuple[object, ...]
+
+    @classmethod
+    def after(
+        cls, last: "SelfWriteBackoff | None", done: Pass, snapshot: Snapshot, now: float
+    ) -> "SelfWriteBackoff | None":
+        """Set where nothing but the writes of the pass that is `done` has put handlers behind in `snapshot`."""
+        if not done.patched_paths:
+            return None
+        changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
+        if not changed or not all(_touched(path, done.patched_paths) for path in changed):
+            return None
+        streak = last.streak + 1 if last else 1
+        delay = 0 if streak == 1 else min(_FIRST_DELAY * 2 ** min(streak - 2, 10), _MAX_DELAY)
+        if delay:
+            done.subject.logger(seq=snapshot.seq).warning(
+                "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. "
+                "Write only what differs, or write it to status.",
+                ".".join(changed[0]),
+                streak,
+                delay,
+            )
+        paths = tuple({record.path for _, record in done.ledger.records()})
+        return cls(streak, now + delay, paths, _state(snapshot, paths))
+
+    def holds(self, snapshot: Snapshot, now: float) -> bool:
+        """Anyone else's edit, a trigger or a deletion ends the wait."""
+        return now < self.until and self.seen == _state(snapshot, self.paths)
+
+
+def correct_echoes(done: Pass, snapshot: Snapshot) -> None:
+    """The API server prunes and defaults, so a patch may have left a scope other than the pass expected.
+
+    Only for handlers that will run again anyway: should this mistake a user's edit for an echo, it is late, not lost.
+    """
+    for key, record in list(done.ledger.records()):
+        if record.attempts.state is State.RETRYING and record.echo:
+            changed = _news(done, snapshot, key, record)
+            if changed and all(_touched(path, done.patched_paths) for path in changed):
+                done.ledger.take_for_echo(key, record, snapshot.view(record.path, key).digest)
+
+
+def _news(done: Pass, snapshot: Snapshot, key: str, record: Record) -> list[Path]:
+    """Where the record's scope has changed since the pass began, if that puts it behind."""
+    view = snapshot.view(record.path, key)
+    if record.skipped or not record.has_news(view):
+        return []
+    return [record.path + item.field for item in diff(done.snapshot.view(record.path, key).value, view.value)]
+
+
+def _touched(path: Path, patched: set[Path]) -> bool:
+    return any(path[: len(other)] == other or other[: len(path)] == path for other in patched)
+
+
+def _state(snapshot: Snapshot, paths: tuple[Path, ...]) -> tuple[object, ...]:
+    rerun = snapshot.annotations.get(snapshot.keys.rerun)
+    return snapshot.seq, snapshot.terminating, rerun, *(snapshot.view(path).digest for path in paths)

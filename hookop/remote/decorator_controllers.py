@@ -1,0 +1,99 @@
+"""The DecoratorControllers that point Metacontroller at `hookop serve`."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hookop.children.declarations import NotServedError, owned_kinds
+from hookop.children.owned import OwnedKinds
+from hookop.core.annotations import Identity
+from hookop.core.declarations import Reason
+from hookop.core.documents import Object
+from hookop.core.resources import Resource
+from hookop.errors import OperatorError
+from hookop.handlers.catalog import Catalog, ResourceHandlers
+from hookop.handlers.registry import OperatorRegistry, check_needs_no_loop
+from hookop.runtime.families import sync_handlers
+
+SecretKey = tuple[str, str, str]
+"""Namespace, name and key."""
+
+# Its finalizer is `decoratorcontroller-NAME`, in the 63 characters that Kubernetes allows.
+_MAX_NAME = 43
+# Metacontroller does not notice a restart of the server, whose resume handlers and new code wait for this.
+_RESYNC_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hooks:
+    url: str
+    token: SecretKey
+    ca: SecretKey | str
+    """In a Secret, or as PEM."""
+    version: str = "v2"
+
+    def at(self, path: str) -> Object:
+        webhook = {
+            "url": self.url.rstrip("/") + path,
+            "authorization": {"type": "Bearer", "secretRef": _reference(self.token)},
+            "caBundle": {"inline": self.ca} if isinstance(self.ca, str) else {"secretRef": _reference(self.ca)},
+        }
+        return {"version": self.version, "webhook": webhook}
+
+
+def decorator_controllers(
+    registry: OperatorRegistry, served: Sequence[Resource], identity: Identity, hooks: Hooks
+) -> list[Object]:
+    """One for each kind, as children and the finalizer are set for a whole DecoratorController."""
+    if hooks.version not in ("v1", "v2"):
+        raise OperatorError(f"Metacontroller's hook versions are v1 and v2, not {hooks.version!r}.")
+    if not hooks.url.startswith("https://"):
+        raise OperatorError(f"The server is reached by a base URL such as https://host:9443, not {hooks.url!r}.")
+    check_needs_no_loop(registry)
+    catalog = Catalog.of(registry, served)
+    try:
+        if catalog.missing:
+            raise NotServedError(catalog.missing[0])
+        families = {parent: owned_kinds(parent, each) for parent, each in sync_handlers(catalog, served).items()}
+    except NotServedError as error:
+        raise OperatorError(f"The cluster does not serve {error}: install its CRD first.") from None
+    if not any(handlers.written for handlers in catalog):
+        raise OperatorError("No handler is of a kind that Metacontroller could call for.")
+    return [
+        _controller(handlers, families.get(handlers.resource) or OwnedKinds(handlers.resource), identity, hooks)
+        for handlers in catalog
+        if handlers.written
+    ]
+
+
+def _controller(handlers: ResourceHandlers, family: OwnedKinds, identity: Identity, hooks: Hooks) -> Object:
+    calls = {"sync": hooks.at("/reconcile")}
+    if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
+        calls["finalize"] = hooks.at("/reconcile")
+    if family.related:
+        calls["customize"] = hooks.at("/customize")
+    spec = {"resources": [_rule(family.parent)], "resyncPeriodSeconds": _RESYNC_SECONDS, "hooks": calls}
+    if family.children:
+        spec["attachments"] = [
+            _rule(kind) | {"updateStrategy": {"method": strategy.value}} for kind, strategy in family.children.items()
+        ]
+    return {
+        "apiVersion": "metacontroller.k8s.io/v1alpha1",
+        "kind": "DecoratorController",
+        "metadata": {"name": _name(f"{identity.manager}-{family.parent.name}")},
+        "spec": spec,
+    }
+
+
+def _name(whole: str) -> str:
+    if len(whole) <= _MAX_NAME:
+        return whole
+    return f"{whole[: _MAX_NAME - 9].rstrip('.-')}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+
+
+def _rule(kind: Resource) -> Object:
+    return {"apiVersion": kind.api_version, "resource": kind.plural}
+
+
+def _reference(key: SecretKey) -> Object:
+    return dict(zip(("namespace", "name", "key"), key, strict=True))

@@ -1,0 +1,71 @@
+"""Reading a request's body: bound it, then decode it."""
+
+import asyncio
+from typing import Any, TypeVar
+
+import orjson
+from fastapi import HTTPException, Request, Response
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+
+from hookop.core.documents import decode
+from hookop.status.inspector import RequestError
+
+M = TypeVar("M", bound=BaseModel)
+
+# A review holds an object twice, and JSON may spell one byte as six: 2 x 6 x etcd's 1.5 MiB, rounded up.
+MAX_BODY_BYTES = 32 * 1024 * 1024
+# The API server gives up on a webhook after 30 s at most, so a slower body is nobody's.
+_BODY_SECONDS = 30
+_CLOSE = {"Connection": "close"}
+
+
+async def read_json(request: Request) -> Any:
+    too_large = HTTPException(413, f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.", _CLOSE)
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > MAX_BODY_BYTES:
+        raise too_large
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                    raise too_large
+                chunks.append(chunk)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, "The body did not arrive.", _CLOSE) from None
+    try:
+        return decode(b"".join(chunks))
+    except orjson.JSONDecodeError as error:
+        raise HTTPException(400, f"The body is not JSON: {error}") from None
+
+
+async def read_model(request: Request, model: type[M]) -> M:
+    try:
+        return model.model_validate(await read_json(request))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise RequestError(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
+
+
+def json_response(content: Any) -> Response:
+    return Response(orjson.dumps(content), media_type="application/json")
+
+
+def check_object(body: Any, where: str, required: tuple[str, ...] = ()) -> None:
+    """Make sure of all that hookop takes for granted in an object from the API server."""
+    metadata = body.get("metadata") if isinstance(body, dict) else None
+    if not isinstance(metadata, dict):
+        raise HTTPException(422, f"{where} must be an object with metadata.")
+    for key in required:
+        if not (isinstance(metadata.get(key), str) and metadata[key]):
+            raise HTTPException(422, f"{where}.metadata.{key} is missing.")
+    for key in ("name", "namespace", "uid", "deletionTimestamp"):
+        if not isinstance(metadata.get(key) or "", str):
+            raise HTTPException(422, f"{where}.metadata.{key} must be a string.")
+    for key in ("labels", "annotations"):
+        mapping = {} if metadata.get(key) is None else metadata[key]
+        if not isinstance(mapping, dict) or not all(isinstance(value, str) for value in mapping.values()):
+            raise HTTPException(422, f"{where}.metadata.{key} must map strings to strings.")
+    if not isinstance(metadata.get("finalizers") or [], list):
+        raise HTTPException(422, f"{where}.metadata.finalizers must be a list.")

@@ -1,0 +1,1 @@
+"""Where objects stand: for REST, the page, the command line and the `Reconciled` condition."""

@@ -1,0 +1,49 @@
+"""The OpenAPI document: the routes, and the handlers of the operator that serves it."""
+
+import copy
+import re
+from typing import Any
+
+from hookop.handlers.catalog import Catalog
+from hookop.status.overview import declared_handlers
+
+DESCRIPTION = """\
+See whether an operator's handlers have caught up with its objects, and run them again.
+
+Routes under `/v1` take a Kubernetes token, such as one from `kubectl create token NAME`, and allow what RBAC allows
+on the object itself. The [status page](./) shows the same at a glance.
+"""
+
+TAGS = [
+    {"name": "objects", "description": "Where each object stands."},
+    {"name": "operator", "description": "What is registered, and how far this replica has come."},
+    {"name": "monitoring", "description": "For the kubelet and Prometheus. They need no token."},
+    {"name": "admission", "description": "For the API server."},
+    {"name": "reconcile", "description": "For a watch loop: `hookop watch` or Metacontroller."},
+]
+
+
+def with_handlers(document: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
+    handlers = list(declared_handlers(catalog))
+    if not handlers:
+        return document
+    document = copy.deepcopy(document)
+    rows = [f"| {_text(each.id)} | {each.resource} | {', '.join(each.on)} |" for each in handlers]
+    table = ["", "### This operator's handlers", "", "| Handler | Resource | On |", "|---|---|---|", *rows, ""]
+    document["info"]["description"] += "\n".join(table)
+
+    resources = {each.resource: {"value": each.resource} for each in handlers}
+    triggers = {"default": {"summary": "The update handlers, and any that has failed", "value": {"handlers": []}}}
+    for kind in catalog:
+        triggers |= {f"{kind.resource} {each.id}": {"value": {"handlers": [each.id]}} for each in kind.changing}
+    for path, operations in document["paths"].items():
+        for operation in operations.values() if path.startswith("/v1/objects/") else ():
+            next(each for each in operation["parameters"] if each["name"] == "resource")["examples"] = resources
+            if "requestBody" in operation:
+                operation["requestBody"]["content"]["application/json"]["examples"] = triggers
+    return document
+
+
+def _text(words: str) -> str:
+    """An id is text, not Markdown."""
+    return re.sub(r"([^\w\s])", r"\\\1", " ".join(words.split()))

@@ -1,0 +1,169 @@
+"""`/v1/objects`. State is read from the API server and a trigger is written to it, so any replica can answer."""
+
+import contextlib
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import ConfigDict, Field
+
+from hookop.core.status import ObjectState
+from hookop.kube.access import Permission
+from hookop.kube.errors import ApiError
+from hookop.server.auth import Authenticated, Caller
+from hookop.server.errors import refusals
+from hookop.server.requests import read_model
+from hookop.server.state import ServerState, State
+from hookop.status.inspector import NAMESPACE, Inspector, RequestError
+from hookop.status.reports import Model, ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
+from hookop.status.visibility import Cursor, covers, inspectors, sources
+
+router = APIRouter(prefix="/v1/objects", tags=["objects"], responses=refusals(401, 403, 404, 422, 503))
+
+# Objects are read in pieces, as decoding one holds up admission; and a filter that finds nothing gives up in time.
+_PIECE, _MAX_PIECES = 100, 50
+MAX_WAIT_SECONDS = 300
+
+_RESOURCE = "`plural.group`, or any name for the kind that kubectl takes."
+
+
+class Trigger(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    handlers: list[str] = Field(default_factory=list, max_length=1000, examples=[[]])
+    """Ids of the handlers to run. An empty list means the update and sync handlers, and any that has failed."""
+
+
+class Target:
+    """The object that a path names."""
+
+    def __init__(self, state: ServerState, caller: Caller, resource: str, namespace: str, name: str) -> None:
+        self._state, self._caller, self.name = state, caller, name
+        self._word, self.namespace = resource, None if namespace == "-" else namespace
+
+    async def allowed_to(self, verb: str) -> Inspector:
+        """Access comes before existence, so that a 404 tells nothing to those who may not know."""
+        [inspector] = inspectors(self._state, self._word)
+        resource = inspector.resource
+        if resource.namespaced and not self.namespace:
+            raise RequestError(422, f"{resource} are namespaced: put the namespace in place of '-'.")
+        if not resource.namespaced:
+            self.namespace = None  # as with kubectl, and a Role there must not grant anything
+        await self._caller.require(Permission(verb, resource.group, resource.plural, self.namespace, self.name))
+        if not covers(self._state, self.namespace):
+            raise RequestError(404, f"This operator does not watch the namespace {self.namespace!r}.")
+        return inspector
+
+
+async def _target(
+    state: State,
+    caller: Authenticated,
+    resource: Annotated[str, Path(description=_RESOURCE, examples=["databases.example.com"])],
+    namespace: Annotated[
+        str, Path(description="`-` for a cluster-scoped object.", pattern=f"^(-|{NAMESPACE})$", examples=["default"])
+    ],
+    name: Annotated[str, Path(description="The object's name.", max_length=253, examples=["orders"])],
+) -> Target:
+    return Target(state, caller, resource, namespace, name)
+
+
+Named = Annotated[Target, Depends(_target)]
+
+
+@router.get("", summary="List objects", response_model=ObjectPage, responses=refusals(410))
+async def list_objects(
+    server: State,
+    caller: Authenticated,
+    resource: Annotated[str | None, Query(description=_RESOURCE)] = None,
+    namespace: Annotated[str | None, Query(description="Only this one.", pattern=f"^{NAMESPACE}$")] = None,
+    states: Annotated[list[ObjectState] | None, Query(alias="state", description="Only those in these states.")] = None,
+    limit: Annotated[int, Query(ge=1, le=500, description="The most that a page holds.")] = 100,
+    token: Annotated[str | None, Query(alias="continue", description="From the page before.")] = None,
+) -> Response:
+    """Those that the caller may `list`, by resource, namespace and name."""
+    kinds, start = inspectors(server, resource), Cursor.parse(token)
+    if resource and not kinds[0].resource.namespaced:
+        namespace = None  # as with kubectl
+    if not covers(server, namespace):
+        raise RequestError(404, f"This operator does not watch the namespace {namespace!r}.")
+    items: list[ObjectReport] = []
+    pieces = 0
+    async with contextlib.aclosing(sources(server, caller, kinds, namespace, start)) as allowed:
+        async for inspector, within in allowed:
+            beginning = Cursor(inspector.resource.name, within or "")
+            at: Cursor | None = start if start[:2] == beginning[:2] else beginning
+            while at:
+                if len(items) >= limit or pieces >= _MAX_PIECES:
+                    return _json(ObjectPage(items=items, continue_=str(at)))
+                reports, more = await _piece(inspector, at, min(_PIECE, limit - len(items)))
+                items += [r for r in reports if (not states or r.state in states) and covers(server, r.namespace)]
+                at, pieces = at._replace(token=more) if more else None, pieces + 1
+    if kinds and not pieces and not token:
+        where = f"in namespace {namespace}" if namespace else "cluster-wide, nor in a namespace that has any"
+        names = ", ".join(inspector.resource.name for inspector in kinds)
+        raise RequestError(403, f"{caller.user.get('username')} may not list {names} {where}.")
+    return _json(ObjectPage(items=items))
+
+
+@router.get("/{resource}/{namespace}/{name}", summary="Show one object")
+async def get_object(
+    server: State,
+    target: Named,
+    wait: Annotated[
+        float,
+        Query(
+            ge=0,
+            le=MAX_WAIT_SECONDS,
+            description="Answer when it has converged or failed for good, or else after this many seconds.",
+        ),
+    ] = 0,
+) -> ObjectDetail:
+    """Each handler's state, for a caller that may `get` the object. A wait that runs out is a 200 too."""
+    report = await (await target.allowed_to("get")).get(target.namespace, target.name, wait)
+    runs = [
+        RunReport(
+            handler=run.handler,
+            reason=run.reason,
+            seq=run.seq,
+            outcome=run.outcome.state,
+            error=run.outcome.error,
+            finished=moment(run.ended),
+            seconds=round(run.seconds, 6),
+        )
+        for run in server.monitor.runs_of(report.uid)
+    ]
+    return ObjectDetail(**dict(report), runs=runs)
+
+
+@router.post(
+    "/{resource}/{namespace}/{name}/reconcile",
+    summary="Run handlers again",
+    status_code=202,
+    response_description="The object with the trigger stored on it.",
+    responses=refusals(400, 409, 413),
+    # Declared by hand, as FastAPI would read a body of any size before it checks the caller.
+    openapi_extra={"requestBody": {"content": {"application/json": {"schema": Trigger.model_json_schema()}}}},
+)
+async def trigger_object(request: Request, target: Named) -> ObjectReport:
+    """For a caller that may `patch` the object. The trigger is an annotation, so it outlasts a restart."""
+    inspector, trigger = await target.allowed_to("patch"), Trigger()
+    if "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0":
+        trigger = await read_model(request, Trigger)
+    return await inspector.trigger(target.namespace, target.name, trigger.handlers)
+
+
+async def _piece(inspector: Inspector, at: Cursor, size: int) -> tuple[list[ObjectReport], str | None]:
+    try:
+        return await inspector.page(at.namespace or None, size, at.token)
+    except ApiError as error:
+        if error.code == 404:  # its CRD has been uninstalled
+            return [], None
+        if at.token and error.code == 410:
+            raise RequestError(410, "continue: the token has expired; start the list again.") from None
+        if at.token and error.code == 400:
+            raise RequestError(422, "continue: this is not the token of an earlier page.") from None
+        raise
+
+
+def _json(page: ObjectPage) -> Response:
+    """FastAPI would validate every item again."""
+    return Response(page.model_dump_json(by_alias=True), media_type="application/json")

@@ -1,0 +1,114 @@
+"""Which kinds the operator reports on, and which of their objects a caller may see."""
+
+import base64
+from collections.abc import AsyncGenerator
+from typing import NamedTuple, Self
+
+import orjson
+
+from hookop.controller.scope import WatchScope
+from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.handlers.declarations import HandlerKind
+from hookop.kube.access import Permission
+from hookop.server.auth import Caller
+from hookop.server.state import ServerState
+from hookop.status.inspector import Inspector, RequestError
+from hookop.telemetry.monitor import keeps_state
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+
+class Cursor(NamedTuple):
+    """Where a list goes on. Any replica can follow it, and it grants nothing: access is checked on every page."""
+
+    resource: str = ""
+    namespace: str = ""
+    token: str = ""
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self:
+        try:
+            parts = orjson.loads(base64.urlsafe_b64decode(text)) if text else ["", "", ""]
+        except ValueError:
+            parts = None
+        if not (isinstance(parts, list) and [type(part) for part in parts] == [str, str, str]):
+            raise RequestError(422, "continue: this is not the token of an earlier page.")
+        return cls(*parts)
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(orjson.dumps(list(self))).decode()
+
+
+def coverage_of(state: ServerState) -> WatchScope:
+    if state.coverage is None:
+        raise RequestError(503, "The operator is still starting.")
+    return state.coverage
+
+
+def covers(state: ServerState, namespace: str | None) -> bool:
+    return coverage_of(state).covers({"metadata": {"namespace": namespace}})
+
+
+def inspectors(state: ServerState, word: str | None = None) -> list[Inspector]:
+    """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
+    coverage_of(state)
+    found = {
+        each.resource: Inspector(
+            state.client, state.identity, each.resource, each.changing, [sync.id for sync in each.of(HandlerKind.SYNC)]
+        )
+        for each in sorted(filter(keeps_state, state.catalog), key=lambda each: each.resource.name)
+    }
+    if word is None:
+        return list(found.values())
+    try:
+        resource = Selector.parse(word).among(found) if word.partition(".")[0] else None
+    except AmbiguousResourceError as error:
+        raise RequestError(422, f"{error}.") from None
+    if resource is None:
+        known = ", ".join(map(str, found)) or "none"
+        raise RequestError(404, f"This operator keeps no state on {word!r}. It does on: {known}.")
+    return [found[resource]]
+
+
+async def sources(
+    state: ServerState, caller: Caller, kinds: list[Inspector], namespace: str | None, start: Cursor
+) -> AsyncGenerator[tuple[Inspector, str | None]]:
+    """From `start` on, the lists that the caller may read whole.
+
+    Filtering a wider list would not do: the API server's continue token spells out an object's name.
+    """
+    for inspector in kinds:
+        resource = inspector.resource
+        if resource.name < start.resource or (namespace and not resource.namespaced):
+            continue
+        first = start.namespace if resource.name == start.resource else ""
+        watched = [namespace] if namespace else coverage_of(state).watched_namespaces(resource)
+        if watched == [None] and not first and await caller.may(_listing(resource, None)):
+            yield inspector, None
+        elif resource.namespaced:
+            names = await _inhabited(state, caller, resource) if watched == [None] else filter(None, watched)
+            for name in sorted({*names}):
+                if name >= first and covers(state, name) and await _may_list(caller, resource, name):
+                    yield inspector, name
+
+
+async def _may_list(caller: Caller, resource: Resource, namespace: str) -> bool:
+    return await caller.may(_listing(resource, None)) or await caller.may(_listing(resource, namespace))
+
+
+def _listing(resource: Resource, namespace: str | None) -> Permission:
+    return Permission("list", resource.group, resource.plural, namespace)
+
+
+async def _inhabited(state: ServerState, caller: Caller, resource: Resource) -> set[str]:
+    """The namespaces that hold such objects. The operator need not be allowed to list namespaces themselves."""
+
+    async def scan() -> set[str]:
+        found, token = set(), ""
+        while True:
+            page = await state.client.get(resource.url(), {"limit": 250, "continue": token}, accept=_METADATA_ONLY)
+            found |= {item["metadata"]["namespace"] for item in page.get("items") or ()}
+            if not (token := page["metadata"].get("continue", "")):
+                return found
+
+    return await caller.reviews.ask(resource, scan)
