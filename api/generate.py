@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from hookop.server.app import routed
+from hookop.manager.modes import operator_app
 
 PUBLISHED = Path(__file__).with_name("openapi.json")
 
 
 def document():
-    return json.dumps(routed().openapi(), indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(operator_app().openapi(), indent=2, ensure_ascii=False) + "\n"
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import statistics
 import time
 
 from benchmarks.rig import ITEMS, in_parallel, item, rig
-from hookop.admission.configuration import MUTATING
 from hookop.core.annotations import Identity
+from hookop.core.resources import MUTATING
 from hookop.core.status import status_of
 
 

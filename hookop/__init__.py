@@ -8,11 +8,10 @@ from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation
 from hookop.core.resources import EVERYTHING, Resource
-from hookop.errors import OperatorError, PermanentError, TemporaryError
-from hookop.handlers.admission import AdmissionError
+from hookop.errors import AdmissionError, OperatorError, PermanentError, TemporaryError
 from hookop.handlers.cache import Cache
 from hookop.handlers.events import event, exception, info, warn
-from hookop.handlers.execution import ErrorsMode
+from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.filters import ABSENT, PRESENT, all_, any_, none_, not_
 from hookop.handlers.indices import Index, Store
 from hookop.handlers.ownership import (

@@ -19,3 +19,19 @@ class OperatorError(Exception):
 
 class DeclarationError(OperatorError):
     """A handler is declared in a way that cannot work."""
+
+
+class AdmissionError(PermanentError):
+    """Raise in `on.validate` or `on.mutate` to refuse the write. The client gets the message and the HTTP code."""
+
+    def __init__(self, message: object = "", code: int | None = 500) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class RequestError(OperatorError):
+    """The request is wrong, in a way that this HTTP status describes."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status

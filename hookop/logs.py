@@ -102,14 +102,6 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
 
 
-def from_users_code(error: BaseException) -> BaseException:
-    """The error, its traceback starting where hookop called the user's function."""
-    step = error.__traceback__
-    while step and step.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("hookop", "asyncio", "concurrent"):
-        step = step.tb_next
-    return error.with_traceback(step) if step else error
-
-
 def _timestamp(record: logging.LogRecord) -> str:
     return f"{_second(int(record.created))}.{int(record.msecs):03d}Z"
 

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, Unpack
 from hookop.core.resources import Marker, Resource
 from hookop.handlers import options as _options
 from hookop.handlers import registry as _registry
-from hookop.handlers.declarations import Declaration, HandlerKind, check_options
+from hookop.handlers.declarations import Declaration, check_options
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.signatures import Function, describe
 from hookop.handlers.subhandlers import register, subhandler
 

@@ -1,16 +1,41 @@
 """What a watch loop and the reconciler say to each other.
 
 This is Metacontroller's DecoratorController hook protocol. What it cannot carry is under the key `hookop`,
-which a reply has only if the request had it.
+which a reply has only if the request had it. Only `hookop.remote.metacontroller` meets a request without it.
 """
 
-from typing import Any, Literal, Protocol, Self
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from hookop.children.owned import Grouped, Strategy
-from hookop.core.documents import Object
+from hookop.core.documents import Object, merged
+
+# On the wire zero means never, and "now" must not become that.
+_SOONEST = 0.001
+
+Grouped = dict[str, dict[str, Object]]
+"""Objects by `Kind.apiVersion`, then by name."""
+
+
+class Strategy(StrEnum):
+    """What is done with a child that differs from its manifest."""
+
+    IN_PLACE = "InPlace"
+    RECREATE = "Recreate"
+    ON_DELETE = "OnDelete"
+
+
+class Model(BaseModel):
+    # The base of what REST routes answer with. A docstring would become each schema's description.
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+    )
 
 
 class Message(BaseModel):
@@ -87,16 +112,16 @@ class LoopReport(Message):
     picked_by: list[RelatedRule] | None = None
     """The rules by which `related` was filled."""
 
+    # What a loop can do. It is not on the wire: the adapter for a loop that can do less has a subclass.
+    acknowledges: ClassVar[bool] = True
+    """It says which changes it has stored. Otherwise only the progress that went with them shows that."""
+    has_own_finalizer: ClassVar[bool] = False
 
-class ReconcileRequest(Message):
-    object: Object
-    """The object, as the API server sent it."""
-    attachments: Grouped | None = None
-    """Its children, by `Kind.apiVersion` and then by name."""
-    related: Grouped | None = None
-    """What `/customize` asked for, in the same form."""
-    finalizing: bool = False
-    hookop: LoopReport | None = None
+    def check_patch(self, patch: Object) -> None:
+        """Raise PermanentError for a handler's patch that this loop cannot store."""
+
+    async def picks(self) -> list[RelatedRule]:
+        return self.picked_by or []
 
 
 class Change(Message):
@@ -105,6 +130,13 @@ class Change(Message):
     id: str
     status: Object = Field(default_factory=dict)
     patch: Object = Field(default_factory=dict)
+
+
+def applied(body: Object, changes: Sequence[Change]) -> Object:
+    """The object as it will be once they are stored."""
+    for change in changes:
+        body = merged(body, change.patch | ({"status": change.status} if change.status else {}))
+    return body
 
 
 class LoopOrders(Message):
@@ -141,8 +173,47 @@ class ReconcileReply(Message):
     finalized: bool = False
     hookop: LoopOrders | None = None
 
+    @property
+    def orders(self) -> LoopOrders:
+        assert self.hookop is not None
+        return self.hookop
+
     def resync_within(self, seconds: float) -> None:
         self.resync_after_seconds = min(self.resync_after_seconds or seconds, seconds)
+
+
+class ReconcileRequest(Message):
+    object: Object
+    """The object, as the API server sent it."""
+    attachments: Grouped | None = None
+    """Its children, by `Kind.apiVersion` and then by name."""
+    related: Grouped | None = None
+    """What `/customize` asked for, in the same form."""
+    finalizing: bool = False
+    hookop: LoopReport | None = None
+
+    @property
+    def report(self) -> LoopReport:
+        assert self.hookop is not None
+        return self.hookop
+
+    def reply(
+        self,
+        *,
+        annotations: dict[str, str | None] | None = None,
+        changes: Sequence[Change] = (),
+        finalizer: bool | None = None,
+        delay: float | None = None,
+        running: bool = False,
+        preparing: bool = False,
+    ) -> ReconcileReply:
+        """`delay`: when to call again, or None for never."""
+        return ReconcileReply(
+            annotations=annotations or {},
+            resync_after_seconds=0 if delay is None else max(delay, _SOONEST),
+            finalized=self.finalizing and finalizer is False,
+            hookop=LoopOrders(changes=list(changes), finalizer=finalizer, running=running, preparing=preparing),
+        )
 
 
 class NoReplyError(Exception):

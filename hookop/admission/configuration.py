@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import PROBE_LABEL, Identity
 from hookop.core.documents import Object, encode
-from hookop.core.resources import Resource
+from hookop.core.resources import LEASES, Resource
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import Declaration, HandlerKind
+from hookop.handlers.declarations import Declaration
 from hookop.handlers.filters import PRESENT, MetaFilter, Presence
+from hookop.handlers.kinds import HandlerKind
 from hookop.options import Service
-
-MUTATING = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations", namespaced=False)
-VALIDATING = Resource("admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations", namespaced=False)
-LEASES = Resource("coordination.k8s.io", "v1", "leases", kind="Lease")
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 # A request for a Namespace gives that one as its namespace.
@@ -59,7 +56,7 @@ class Endpoint:
 class WebhookConfiguration:
     identity: Identity
     catalog: Catalog
-    coverage: WatchScope
+    scope: WatchScope
     endpoint: Endpoint
     failure_policy: str = "Ignore"
     spared_namespaces: Sequence[str] = ()
@@ -88,15 +85,15 @@ class WebhookConfiguration:
         ]
 
     def _for_handler(self, resource: Resource, slug: str, declaration: Declaration) -> Object:
-        options = declaration.options
+        options = declaration.webhook
         name = ".".join(filter(None, (slug, resource.plural, resource.version, resource.group)))
-        rule = _rule(resource, declaration.operations, options.get("subresource"))
+        rule = _rule(resource, options.operations, options.subresource)
         webhook = self._webhook(name, f"/admission/{declaration.kind}/{slug}", [rule]) | {
-            "failurePolicy": "Ignore" if options.get("ignore_failures") else "Fail",
+            "failurePolicy": "Ignore" if options.ignore_failures else "Fail",
             "namespaceSelector": self._namespaces(resource.built_in),
             "objectSelector": _selector(declaration.filter.labels),
             "reinvocationPolicy": "Never",  # or every stamp would have each mutator called again
-            "sideEffects": "NoneOnDryRun" if options.get("side_effects") else "None",
+            "sideEffects": "NoneOnDryRun" if options.side_effects else "None",
             "timeoutSeconds": _HANDLER_SECONDS,
         }
         if conditions := self._within_globs():
@@ -106,7 +103,7 @@ class WebhookConfiguration:
         return webhook
 
     def _stamps(self) -> list[Object]:
-        stamped = [handlers.resource for handlers in self.catalog if handlers.changing or handlers.of(HandlerKind.SYNC)]
+        stamped = [handlers.resource for handlers in self.catalog if handlers.stamped]
         # Without has(), every write that names no manager would fail.
         manager = "request.options.fieldManager"
         bookkeeping = {
@@ -147,14 +144,14 @@ class WebhookConfiguration:
 
     def _within_globs(self) -> list[Object]:
         """No selector can express a glob, and other namespaces must not depend on the operator being up."""
-        if not self.coverage.has_globs:
+        if not self.scope.has_globs:
             return []
-        expression = f"{_CLUSTER_SCOPED} || {self.coverage.as_cel('request.namespace')}"
+        expression = f"{_CLUSTER_SCOPED} || {self.scope.as_cel('request.namespace')}"
         return [{"name": "watched-namespaces", "expression": expression}]
 
     def _namespaces(self, built_in: bool) -> Object:
-        if self.coverage.namespaces and not self.coverage.has_globs:  # naming a namespace is asking for it
-            operator, values = "In", self.coverage.namespaces
+        if self.scope.namespaces and not self.scope.has_globs:  # naming a namespace is asking for it
+            operator, values = "In", self.scope.namespaces
         elif built_in and self.spared_namespaces:
             operator, values = "NotIn", self.spared_namespaces
         else:

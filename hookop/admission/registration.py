@@ -3,19 +3,23 @@
 import asyncio
 import base64
 import dataclasses
+import os
 import time
 from collections.abc import Iterable, Iterator
 
-from hookop.admission.configuration import LEASES, MUTATING, VALIDATING, WebhookConfiguration
+from hookop.admission.configuration import Endpoint, WebhookConfiguration
+from hookop.assembly import Context
 from hookop.core.annotations import PROBE_LABEL
 from hookop.core.documents import Object
-from hookop.core.resources import Resource
+from hookop.core.resources import LEASES, MUTATING, VALIDATING, Resource
 from hookop.errors import OperatorError
 from hookop.kube.access import Permission
-from hookop.kube.client import Client
-from hookop.kube.errors import ApiError, KubeError, backoff
+from hookop.kube.errors import ApiError, KubeError
+from hookop.kube.retry import backoff, retry_transient
 from hookop.logs import log
-from hookop.runtime.preflight import retry_transient
+from hookop.options import Options
+from hookop.part import Part
+from hookop.server.https import HttpsServer
 from hookop.tls.certificates import includes, joined
 
 # A Service needs the pod to be seen ready first. A URL works soon or is wrong.
@@ -24,25 +28,29 @@ _PROBE_SECONDS_BY_URL, _PROBE_SECONDS_BY_SERVICE = 10, 120
 LINGER_SECONDS = 600
 
 
-def needed_to_register(wanted: WebhookConfiguration, namespace: str) -> Iterator[Permission]:
-    # Not `create`: where a chart makes the configuration, the operator only fills it in.
-    for kind in (MUTATING, VALIDATING) if wanted.validating() else (MUTATING,):
-        for verb in ("get", "update"):
-            yield Permission(verb, kind.group, kind.plural, name=wanted.name)
-    yield Permission("create", LEASES.group, LEASES.plural, namespace)
-
-
-class Registration:
+class Registration(Part):
     """Every write is conditional, and made only where the configuration differs."""
 
-    def __init__(self, client: Client, wanted: WebhookConfiguration, *, alone: bool) -> None:
-        """`alone`: the CAs that are found belong to processes that have ended."""
-        self._client, self._wanted, self._alone = client, wanted, alone
+    def __init__(self, context: Context, options: Options, https: HttpsServer) -> None:
+        self._client, self._https, self._leads = context.client, https, False
+        endpoint = Endpoint(options.webhook_url or https.url, options.service, https.bundle.trusted)
+        # An operator outside the cluster has no namespace to be locked out of: its kubeconfig's is only a default.
+        own = [options.service.namespace] if options.service else []
+        own += [self._client.credentials.namespace] if "KUBERNETES_SERVICE_HOST" in os.environ else []
+        spared, policy = [] if options.stamp_system_namespaces else ["kube-system", *own], str(options.failure_policy)
+        self._wanted = WebhookConfiguration(context.identity, context.catalog, context.scope, endpoint, policy, spared)
         self._published, self._published_at = b"", time.monotonic()
-        self._own, self._own_at = wanted.endpoint.trusted, time.monotonic()
+        self._own, self._own_at = endpoint.trusted, time.monotonic()
         self._may_look_for_validators = True
 
-    async def register(self) -> None:
+    def permissions(self) -> Iterator[Permission]:
+        # Not `create`: where a chart makes the configuration, the operator only fills it in.
+        for kind in (MUTATING, VALIDATING) if self._wanted.validating() else (MUTATING,):
+            for verb in ("get", "update"):
+                yield Permission(verb, kind.group, kind.plural, name=self._wanted.name)
+        yield Permission("create", LEASES.group, LEASES.plural, self._client.credentials.namespace)
+
+    async def prepare(self) -> None:
         endpoint, tries = self._wanted.endpoint, 0
         deadline = None
         while True:
@@ -60,18 +68,26 @@ class Registration:
                 )
             await asyncio.sleep(backoff(tries := tries + 1, 0.01, 1))
         log.info("The API server reaches the webhook at %s", endpoint)
+        self._https.publish_to(self._maintain)
 
-    async def maintain(self, trusted: bytes, *, leads: bool) -> None:
+    async def run(self) -> None:
+        self._leads = True
+
+    def abort(self) -> None:
+        self._leads = False
+
+    async def _maintain(self, trusted: bytes) -> None:
         """A standby only adds its CA or refills what is empty, so that two versions do not write by turns."""
         if trusted != self._own:
             self._own, self._own_at = trusted, time.monotonic()
-        await self._ensure(whole=leads, starting=False)
+        await self._ensure(whole=self._leads, starting=False)
 
     async def _ensure(self, *, whole: bool, starting: bool) -> list[Object]:
         while True:
             try:
                 found = await self._client.find(MUTATING.url(name=self._wanted.name))
-                trusted = self._own if self._alone and starting else self._to_trust(_webhooks(found))
+                # With a CA that ends with its process, those that are found belong to processes that have ended.
+                trusted = self._own if starting and self._https.has_private_ca else self._to_trust(_webhooks(found))
                 endpoint = dataclasses.replace(self._wanted.endpoint, trusted=trusted)
                 wanted = dataclasses.replace(self._wanted, endpoint=endpoint)
                 mutating, validating = wanted.mutating(), wanted.validating()

@@ -10,9 +10,8 @@ from fastapi import HTTPException, Request, Response
 
 from hookop.core.documents import Object
 from hookop.core.patches import Operation
+from hookop.handlers.declarations import OPERATIONS
 from hookop.server.requests import check_object, json_response, read_json
-
-_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +28,8 @@ class Review:
         request = document.get("request") if isinstance(document, dict) else None
         if not isinstance(request, dict) or not isinstance(request.get("uid"), str):
             raise HTTPException(422, "The body must be an AdmissionReview with request.uid.")
-        if (operation := request.get("operation")) not in _OPERATIONS:
-            raise HTTPException(422, f"request.operation must be one of {', '.join(_OPERATIONS)}.")
+        if (operation := request.get("operation")) not in OPERATIONS:
+            raise HTTPException(422, f"request.operation must be one of {', '.join(OPERATIONS)}.")
         if operation in ("CREATE", "UPDATE"):
             check_object(request.get("object"), "request.object")
         if operation in ("UPDATE", "DELETE"):
@@ -60,7 +59,7 @@ def documented(summary: str, description: str) -> dict[str, Any]:
         "required": ["uid", "operation"],
         "properties": {
             "uid": {"type": "string"},
-            "operation": {"enum": list(_OPERATIONS)},
+            "operation": {"enum": list(OPERATIONS)},
             "object": {"anyOf": [thing, {"type": "null"}]},
             "oldObject": {"anyOf": [thing, {"type": "null"}]},
         },

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
 
-from hookop.admission.handlers import AdmissionCall
+from hookop.admission.handlers import Admission, AdmissionCall
 from hookop.admission.review import Review, documented
 from hookop.core.documents import lookup
 from hookop.core.resources import Resource
-from hookop.handlers.declarations import HandlerKind
+from hookop.handlers.kinds import HandlerKind
 from hookop.server.state import state_of
 
 router = APIRouter()
@@ -49,10 +49,11 @@ async def _admit(request: Request, kind: HandlerKind, slug: str | None) -> Respo
     review, state = await Review.read(request), state_of(request)
     group, version, plural = (lookup(review.request, ("resource", key)) for key in ("group", "version", "resource"))
     asked = Resource(group or "", version, plural)
-    handlers = next((each for each in state.catalog if each.resource == asked), None)
+    admission = state.replica.find(Admission)
+    handlers = admission and next((each for each in admission.context.catalog if each.resource == asked), None)
     known = handlers.admitting[kind] if handlers else {}
     chosen = [declaration for name, declaration in known.items() if slug in (None, name)]
-    if not (handlers and chosen):
+    if not (admission and handlers and chosen):
         # Not an approval: a replica that is starting, or older than the configuration, must not wave writes through.
         raise HTTPException(404, f"This replica has no such on.{kind} handler for that resource.")
-    return await AdmissionCall(state, review, handlers.resource, dict(request.headers)).answer(chosen)
+    return await AdmissionCall(state, admission, review, handlers, dict(request.headers)).answer(chosen)

@@ -27,7 +27,7 @@ async def stamp_review(request: Request) -> Response:
         return review.answer(warnings=[f"{PROBE_LABEL}={probe}"])
     if review.new.get("kind") == "Binding":  # its annotations would be copied to the Pod
         return review.answer()
-    handlers = state.catalog.for_object(review.new)
+    handlers = context.catalog.for_object(review.new) if (context := state.replica.context) else None
     try:
         result = stamp(state.identity, handlers.fields if handlers else (), review.old, review.new)
     except TooDeepError as error:

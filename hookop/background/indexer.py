@@ -5,43 +5,52 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hookop.background.objects import BackgroundObject, Invocation
-from hookop.core.documents import Object, version_of
+from hookop.controller.informers import Delta, Informers
+from hookop.controller.store import Key
 from hookop.core.progress import Attempts, State
-from hookop.handlers.arguments import Environment
-from hookop.handlers.declarations import Declaration, HandlerKind, by_id
-from hookop.handlers.indices import Index, put
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.declarations import Declaration, by_id
+from hookop.handlers.execution import Call, Executor
+from hookop.handlers.indices import put
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.objects import HandlerObject
+from hookop.part import Part
 
 # Every handler waits for the indices, so one call that hangs must not hold them for good.
 CALL_SECONDS = 30.0
 _AT_ONCE = 16
 
+_Source = tuple[Key, str]
+"""An object's key and uid."""
 _Entries = Mapping[Any, Any] | None
 """What one object puts in one index; None keeps what is there."""
 
 
-class Indexer:
-    def __init__(self, indices: Mapping[str, Index[Any, Any]], environment: Environment) -> None:
-        self._indices, self._environment = indices, environment
-        self._waiting: dict[BackgroundObject, None] = {}
+class Indexer(Part):
+    """Fills the indices among the executor's shared arguments from the informers' stores."""
+
+    def __init__(self, catalog: Catalog, informers: Informers, executor: Executor) -> None:
+        self.informers, self.executor = informers, executor
+        self._declared = {each.resource: found for each in catalog if (found := by_id(each.of(HandlerKind.INDEX)))}
+        self._waiting: dict[_Source, None] = {}
         self._next: asyncio.Event | None = None
         self._current: asyncio.Event | None = None
         self._work = asyncio.Event()
-        self._versions: dict[BackgroundObject, int] = {}
-        self._failures: dict[tuple[BackgroundObject, str], Attempts] = {}
-        self._retries: dict[BackgroundObject, asyncio.TimerHandle] = {}
+        self._failures: dict[tuple[str, str], Attempts] = {}
+        self._retries: dict[str, asyncio.TimerHandle] = {}
+        for resource in self._declared:
+            informers.handled[resource].on_delta(self._note)
 
-    def changed(self, tracked: BackgroundObject, body: Object | None = None) -> None:
-        """Index its latest state, unless `body` is the one that was indexed last."""
-        if body is None or self._versions.get(tracked) != (version_of(body) or -1):
-            self._waiting[tracked] = None
-            self._next = self._next or asyncio.Event()
-            self._work.set()
-
-    async def caught_up(self) -> None:
-        """Return when the indices hold every change reported so far."""
+    async def prepared(self) -> None:
+        """Return when the first lists are in, and the indices hold every change so far."""
+        await self.informers.synced.wait()
         if batch := self._next or self._current:
             await batch.wait()
+
+    async def shared(self) -> Mapping[str, Any]:
+        """`cache` and the indices, once they are prepared."""
+        await self.prepared()
+        return self.executor.shared
 
     async def run(self) -> None:
         try:
@@ -50,50 +59,53 @@ class Indexer:
                 batch, self._waiting = iter(self._waiting), {}
                 self._current, self._next = self._next, None
                 done = await asyncio.gather(*(self._take(batch) for _ in range(_AT_ONCE)))
-                for name, tracked, entries in (each for part in done for each in part):
-                    put(self._indices[name], tracked.uid, entries)
+                for name, uid, entries in (each for part in done for each in part):
+                    put(self.executor.shared[name], uid, entries)
                 if self._current:
                     self._current.set()
                 self._current = None
         finally:
             for retry in self._retries.values():
                 retry.cancel()
-            # A review may be waiting on a standby's indices just as the leader's take their place.
-            for unfinished in filter(None, (self._current, self._next)):
-                unfinished.set()
 
-    async def _take(self, batch: Iterator[BackgroundObject]) -> list[tuple[str, BackgroundObject, Mapping[Any, Any]]]:
+    def _note(self, delta: Delta) -> None:
+        for entry in filter(None, (delta.old, delta.new)):
+            self._queue((delta.key, entry.uid))
+
+    def _queue(self, source: _Source) -> None:
+        self._waiting[source] = None
+        self._next = self._next or asyncio.Event()
+        self._work.set()
+
+    async def _take(self, batch: Iterator[_Source]) -> list[tuple[str, str, Mapping[Any, Any]]]:
         updates = []
-        for tracked in batch:
-            if retry := self._retries.pop(tracked, None):
+        for key, uid in batch:
+            if retry := self._retries.pop(uid, None):
                 retry.cancel()
-            if (body := tracked.latest) is None:
-                self._versions.pop(tracked, None)
-            else:
-                self._versions[tracked] = version_of(body)
-            dues = []
-            for name, declarations in by_id(tracked.handlers.of(HandlerKind.INDEX)).items():
-                before = self._failures.pop((tracked, name), None)
-                entries, outcome = ({}, None) if body is None else await self._ask(tracked, declarations, body, before)
+            entry = self.informers.handled[key.resource].store.get(key, uid)
+            (self.executor.memos.track if entry else self.executor.memos.forget)(uid)
+            target, dues = self.executor.target(key.resource, entry.body) if entry else None, []
+            for name, declarations in self._declared[key.resource].items():
+                before = self._failures.pop((uid, name), None)
+                entries, attempts = await self._ask(declarations, target, before) if target else ({}, None)
                 if entries is not None:
-                    updates.append((name, tracked, entries))
-                if outcome and outcome.due is not None:
-                    self._failures[tracked, name] = outcome
-                    dues.append(outcome.due)
+                    updates.append((name, uid, entries))
+                if attempts and attempts.due is not None:
+                    self._failures[uid, name] = attempts
+                    dues.append(attempts.due)
             if dues:
-                loop = asyncio.get_running_loop()
-                self._retries[tracked] = loop.call_later(min(dues) - time.time(), self.changed, tracked)
+                self._retries[uid] = asyncio.get_running_loop().call_later(
+                    min(dues) - time.time(), self._queue, (key, uid)
+                )
         return updates
 
     async def _ask(
-        self, tracked: BackgroundObject, declarations: list[Declaration], body: Object, before: Attempts | None
+        self, declarations: list[Declaration], target: HandlerObject, before: Attempts | None
     ) -> tuple[_Entries, Attempts | None]:
-        calls = (Invocation(tracked, each, tracked.subject(body), before) for each in declarations)
-        call = next((each for each in calls if each.matches()), None)
-        if call is None:
+        calls = (Call(self.executor, each, target, before) for each in declarations)
+        if (call := next(filter(Call.matches, calls), None)) is None:
             return {}, None
-        call.arguments.environment = self._environment
-        task = asyncio.create_task(call.make())
+        task = asyncio.create_task(call.execute())
         try:
             await asyncio.wait([task], timeout=CALL_SECONDS)
         finally:
@@ -101,8 +113,8 @@ class Indexer:
         if late:
             call.logger().error("It has not returned in %gs, so the object is left out of the index", CALL_SECONDS)
             return {}, None
-        if (outcome := task.result()).state is not State.SUCCEEDED:
-            return {}, outcome
-        if call.result is None:
+        if (outcome := task.result()).attempts.state is not State.SUCCEEDED:
+            return {}, outcome.attempts
+        if outcome.result is None:
             return None, None
-        return dict(call.result) if isinstance(call.result, Mapping) else {None: call.result}, None
+        return dict(outcome.result) if isinstance(outcome.result, Mapping) else {None: outcome.result}, None

@@ -1,146 +1,98 @@
-"""Joins events, indices, timers and daemons to the loop: it hears every event, and adds to the reconciler's replies."""
+"""Joins event handlers, timers and daemons to the loop: it hears every event, and adds to the reconciler's replies."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
+from hookop.assembly import Context
 from hookop.background.event_handlers import EventDispatcher
 from hookop.background.indexer import Indexer
-from hookop.background.objects import BackgroundObject, Host
-from hookop.background.supervisor import Supervisor
-from hookop.core.annotations import Identity
+from hookop.background.objects import BackgroundObject
+from hookop.background.supervisor import SUPERVISED_KINDS, Supervisor
+from hookop.controller.store import Key
 from hookop.core.documents import Object
-from hookop.core.resources import Resource
-from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import HandlerKind
-from hookop.handlers.indices import Index
-from hookop.handlers.registry import BACKGROUND_KINDS, LOOP_KINDS
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.stopper import DaemonStoppingReason as Why
-from hookop.protocol import LoopOrders, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.part import Part
+from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
+from hookop.tasks import TaskSet, within
 
 # Quick event handlers go first, so what they put in the memo is there. Slow ones must not hold up the promise.
 _HEAD_START = 1.0
 
 
-class BackgroundMiddleware:
-    def __init__(
-        self,
-        host: Host,
-        catalog: Catalog,
-        identity: Identity,
-        indices: Mapping[str, Index[Any, Any]],
-        *,
-        only_indices: bool = False,
-    ) -> None:
-        self._host, self._catalog, self._identity, self._only_indices = host, catalog, identity, only_indices
-        self._kinds = {handlers.resource: handlers for handlers in catalog if handlers.of(*LOOP_KINDS)}
-        # Handlers wait for the indices, so these cannot queue behind them for a thread.
-        self._threads = ThreadPoolExecutor(thread_name_prefix="hookop-index")
-        self._indexer = Indexer(indices, replace(host.environment, executor=self._threads))
-        self._events = EventDispatcher(self.prepared, host.environment.settings.execution.concurrency)
-        self._tracked: dict[str, BackgroundObject] = {}
-        self._crews: dict[str, Supervisor] = {}
-        self._leftovers: set[asyncio.Task[None]] = set()
-        self._listed, self._draining = asyncio.Event(), False
+class BackgroundMiddleware(Part):
+    def __init__(self, context: Context, inner: Reconcile, indexer: Indexer) -> None:
+        self._context, self._inner, self._prepared = context, inner, indexer.prepared
+        self._events = EventDispatcher(indexer.prepared, context.scope.concurrency)
+        self._objects: dict[str, BackgroundObject] = {}
+        self._supervisors: dict[str, Supervisor] = {}
+        self._runners = TaskSet()
+        self._draining = False
+        for handlers in context.catalog:
+            if handlers.local:
+                context.informers.handled[handlers.resource].on_event(partial(self._heard, handlers))
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        indexing = asyncio.create_task(self._indexer.run())
-        try:
-            yield
-        finally:
-            self._draining = True
-            self._events.abort()
-            for crew in self._crews.values():
-                crew.stop(Why.OPERATOR_EXITING)
-            for task in (indexing, *self._background_tasks()):
-                task.cancel()
-            self._threads.shutdown(wait=False, cancel_futures=True)
-
-    async def gate(self) -> None:
-        """The first lists are in."""
-        await self._indexer.caught_up()
-        self._listed.set()
-
-    async def prepared(self) -> None:
-        """Return when the indices are complete, and hold every event so far."""
-        await self._listed.wait()
-        await self._indexer.caught_up()
-
-    def heard(self, resource: Resource, event_type: str | None, body: Object) -> None:
-        if (handlers := self._kinds.get(resource)) is None:
-            return
-        uid, memos = body["metadata"]["uid"], self._host.environment.memos
-        if (tracked := self._tracked.get(uid)) is None:
-            tracked = self._tracked[uid] = BackgroundObject(self._host, handlers, body)
-            memos[uid] = tracked.memo
-        if event_type == "DELETED":
-            self._forget(tracked, body)
-        elif (crew := self._crews.get(uid)) and (latest := tracked.latest):
-            crew.seen(latest)
-        if handlers.of(HandlerKind.INDEX):
-            self._indexer.changed(tracked, None if tracked.gone else body)
-        if handlers.of(HandlerKind.EVENT) and not (self._draining or self._only_indices):
-            self._events.add(tracked, event_type, body)
-
-    async def reconcile(self, inner: Reconcile, request: ReconcileRequest) -> ReconcileReply:
-        body, report = request.object, request.hookop
-        tracked = self._tracked.get(body["metadata"].get("uid", ""))
-        if report is None or tracked is None or report.gone:
-            await self.prepared()
-            return await inner(request)
-        if tracked.handlers.of(HandlerKind.INDEX):
-            self._indexer.changed(tracked, body)  # the reply to a write can be ahead of the watch
-        await self.prepared()
-        await self._events.caught_up(tracked, body, _HEAD_START)
-        tracked.settle(report)
-        needed = self._adjust(tracked)
+    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
+        await self._prepared()
+        body, report = request.object, request.report
+        if report.gone or (target := self._objects.get(body["metadata"]["uid"])) is None:
+            return await self._inner(request)
+        await self._events.caught_up(target.key, _HEAD_START)
+        target.settle(report)
+        needed = self._adjust(target)
         if needed and not (request.finalizing or self._has_finalizer(body) or report.stored or report.rejected):
-            return ReconcileReply(hookop=LoopOrders(finalizer=True, preparing=True))
+            return request.reply(finalizer=True, preparing=True)
         # Merely watching a kind gives no say over its finalizers.
-        reply = await inner(request) if tracked.handlers.written else ReconcileReply()
-        orders = reply.hookop = reply.hookop or LoopOrders()
-        orders.changes = [*orders.changes, *tracked.changes]
+        reply = await self._inner(request) if target.handlers.written else request.reply()
+        reply.orders.changes += target.changes
         if needed:
-            orders.finalizer, reply.finalized = True, False
+            reply.orders.finalizer, reply.finalized = True, False
         return reply
 
     async def drain(self) -> None:
         """Stop timers and daemons, and return when what they and the event handlers did is stored."""
-        self._draining = True
-        if not self._listed.is_set():
-            return
-        for crew in self._crews.values():
-            crew.stop(Why.OPERATOR_EXITING)
-        await self._events.finished()
-        if tasks := self._background_tasks():
-            await asyncio.wait(tasks)
-        for tracked in list(self._tracked.values()):
-            await tracked.stored()
 
-    def _adjust(self, tracked: BackgroundObject) -> bool:
-        # From the cache: calls overlap when an object is deleted, and the older one must start nothing.
-        if not tracked.handlers.of(*BACKGROUND_KINDS) or (latest := tracked.latest) is None:
+        async def finished() -> None:
+            await self._events.tasks.wait()
+            await self._runners.wait()
+            for target in list(self._objects.values()):
+                await target.stored()
+
+        self._stop()
+        if self._context.informers.synced.is_set():
+            await within(self._context.executor.settings.execution.shutdown_grace, finished())
+
+    def abort(self) -> None:
+        self._stop()
+        self._events.tasks.cancel()
+        self._runners.cancel()
+
+    def _stop(self) -> None:
+        self._draining = True
+        for supervisor in self._supervisors.values():
+            supervisor.stop(Why.OPERATOR_EXITING)
+
+    def _heard(self, handlers: ResourceHandlers, key: Key, event_type: str | None, body: Object) -> None:
+        uid = body["metadata"]["uid"]
+        if (target := self._objects.get(uid)) is None:
+            target = self._objects[uid] = BackgroundObject(self._context, handlers, key, uid)
+        if event_type == "DELETED":
+            self._objects.pop(uid).forget()
+            if supervisor := self._supervisors.pop(uid, None):
+                supervisor.seen(body)
+                supervisor.stop(Why.RESOURCE_DELETED)
+        elif (supervisor := self._supervisors.get(uid)) and (latest := target.latest):
+            supervisor.seen(latest)
+        if handlers.of(HandlerKind.EVENT) and not self._draining:
+            self._events.add(target, event_type, body)
+
+    def _adjust(self, target: BackgroundObject) -> bool:
+        # From the store: calls overlap when an object is deleted, and the older one must start nothing.
+        if not target.handlers.of(*SUPERVISED_KINDS) or (latest := target.latest) is None:
             return False
-        crew = self._crews.get(tracked.uid) or self._crews.setdefault(tracked.uid, Supervisor(tracked))
-        return crew.adjust(latest, has_finalizer=self._has_finalizer(latest), may_start=not self._draining)
+        if (supervisor := self._supervisors.get(target.uid)) is None:
+            supervisor = self._supervisors[target.uid] = Supervisor(target, self._runners)
+        return supervisor.adjust(latest, has_finalizer=self._has_finalizer(latest), may_start=not self._draining)
 
     def _has_finalizer(self, body: Object) -> bool:
-        return self._identity.keys(body).finalizer in (body["metadata"].get("finalizers") or ())
-
-    def _forget(self, tracked: BackgroundObject, body: Object) -> None:
-        del self._tracked[tracked.uid]
-        self._host.environment.memos.pop(tracked.uid, None)
-        tracked.forget()
-        if crew := self._crews.pop(tracked.uid, None):
-            crew.seen(body)
-            crew.stop(Why.RESOURCE_DELETED)
-            for task in crew.tasks:
-                self._leftovers.add(task)
-                task.add_done_callback(self._leftovers.discard)
-
-    def _background_tasks(self) -> list[asyncio.Task[None]]:
-        return [*self._leftovers, *(task for crew in self._crews.values() for task in crew.tasks)]
+        return self._context.identity.keys(body).finalizer in (body["metadata"].get("finalizers") or ())

@@ -1,30 +1,27 @@
 """Which of an object's timers and daemons run, and whether they need the finalizer."""
 
-import asyncio
-
-from hookop.background.objects import BackgroundObject, Invocation
+from hookop.background.objects import BackgroundObject
 from hookop.background.runner import Runner
 from hookop.core.documents import Object, encode_cut
 from hookop.core.essence import essence
-from hookop.handlers.declarations import Declaration, HandlerKind, by_id
-from hookop.handlers.registry import BACKGROUND_KINDS
+from hookop.handlers.declarations import Declaration, by_id
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.stopper import DaemonStopped, Stopper
 from hookop.handlers.stopper import DaemonStoppingReason as Why
+from hookop.tasks import TaskSet
+
+SUPERVISED_KINDS = (HandlerKind.TIMER, HandlerKind.DAEMON)
 
 _Id = tuple[HandlerKind, str]
 
 
 class Supervisor:
-    def __init__(self, tracked: BackgroundObject) -> None:
-        self._tracked = tracked
+    def __init__(self, target: BackgroundObject, tasks: TaskSet) -> None:
+        self._target, self._tasks = target, tasks
         self._runners: dict[_Id, Runner] = {}
         self._finished: dict[_Id, bool] = {}
         """Those that ended by themselves, and whether in failure."""
         self._essence: int | None = None
-
-    @property
-    def tasks(self) -> list[asyncio.Task[None]]:
-        return [runner.task for runner in self._runners.values()]
 
     def seen(self, body: Object) -> None:
         before, self._essence = self._essence, hash(encode_cut(essence(body)))
@@ -53,12 +50,12 @@ class Supervisor:
             runner.stop(why)
 
     def _wanted(self, body: Object) -> dict[_Id, Declaration]:
-        subject, stopped, wanted = self._tracked.subject(body), DaemonStopped(Stopper()), {}
-        for kind in BACKGROUND_KINDS:
-            for name, declarations in by_id(self._tracked.handlers.of(kind)).items():
+        stopped, wanted = DaemonStopped(Stopper()), {}
+        for kind in SUPERVISED_KINDS:
+            for name, declarations in by_id(self._target.handlers.of(kind)).items():
                 running = self._runners.get(key := (kind, name))
                 for declaration in () if key in self._finished else declarations:
-                    verdict = Invocation(self._tracked, declaration, subject, stopped=stopped).matches()
+                    verdict = self._target.call(declaration, body, stopped=stopped).matches()
                     # A filter that fails changes nothing.
                     if verdict or (verdict is None and running and running.declaration is declaration):
                         wanted[key] = declaration
@@ -66,12 +63,12 @@ class Supervisor:
         return wanted
 
     def _start(self, key: _Id, declaration: Declaration, body: Object) -> None:
-        runner = self._runners[key] = Runner(self._tracked, declaration, body)
+        runner = self._runners[key] = Runner(self._target, declaration, body)
 
         def ended(_: object) -> None:
             del self._runners[key]
             if runner.stopper.reason is Why.DONE:
                 self._finished[key] = runner.failed
-            self._tracked.wake()
+            self._target.wake()
 
-        runner.task.add_done_callback(ended)
+        self._tasks.spawn(runner.run()).add_done_callback(ended)

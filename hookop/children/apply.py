@@ -2,27 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
-from hookop.children.owned import (
-    OwnedKinds,
-    Strategy,
-    applier,
-    child_label,
-    controller_of,
-    is_as_applied,
-    origin_key,
-    place_of,
-    title_under,
-)
+from hookop.assembly import Context
+from hookop.children.owned import OwnedKinds, applier, child_label, is_as_applied, origin_key, place_of, title_under
+from hookop.controller.informers import Informer
 from hookop.controller.store import Key
-from hookop.controller.triggers import ChildCache
-from hookop.core.annotations import Identity, is_hookop_key
-from hookop.core.documents import Object, annotations_of, version_of
+from hookop.core.annotations import is_hookop_key
+from hookop.core.documents import Object, annotations_of, controller_of, version_of
 from hookop.core.resources import Resource
-from hookop.kube.client import APPLY_PATCH, MERGE_PATCH, Client
+from hookop.handlers.ownership import build_owner_reference
+from hookop.kube.client import APPLY_PATCH, MERGE_PATCH
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger
+from hookop.protocol import Strategy
 
 # An apply that names a version which no object has can create, but conflicts with whatever exists.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
@@ -45,17 +38,16 @@ class ChildWriter:
 
     def __init__(
         self,
-        client: Client,
-        identity: Identity,
-        family: OwnedKinds,
-        cache: ChildCache,
+        context: Context,
+        owned: OwnedKinds,
+        informers: Mapping[Resource, Informer],
         parent: Object,
         observed: Sequence[Object],
         *,
         redacted: bool,
     ) -> None:
         self._redacted = redacted
-        self._client, self._identity, self._family, self._cache = client, identity, family, cache
+        self._client, self._identity, self._kinds, self._informers = context.client, context.identity, owned, informers
         self._parent, self._logger = parent, ObjectLogger(parent)
         self._observed = {place_of(child): child for child in observed}
         self.wrote = False
@@ -86,7 +78,7 @@ class ChildWriter:
     def _will_do(self, manifest: Object, child: Object | None) -> bool:
         if child is None or child["metadata"].get("deletionTimestamp"):
             return False
-        if self._family.children[self._kind(child)] is Strategy.ON_DELETE:
+        if self._kinds.children[self._kind(child)] is Strategy.ON_DELETE:
             return child_label(self._identity) in (child["metadata"].get("labels") or {})
         return is_as_applied(child, manifest, self._identity)
 
@@ -94,7 +86,7 @@ class ChildWriter:
         child = child or await self._create(manifest)
         if child is None or self._will_do(manifest, child):
             return
-        strategy = self._family.children[self._kind(manifest)]
+        strategy = self._kinds.children[self._kind(manifest)]
         if child["metadata"].get("deletionTimestamp"):
             self.awaited.append(f"{self._title(child)} is being deleted, and will be made again")
         elif strategy is Strategy.RECREATE and await self._must_go(manifest, child):
@@ -133,7 +125,7 @@ class ChildWriter:
             self._took(applied, "Updated")
 
     async def _create(self, manifest: Object) -> Object | None:
-        """Returns the parent's own child, if there is one already that the cache does not have."""
+        """Returns the parent's own child, if there is one already that the store does not have."""
         try:
             self._took(await self._apply(manifest, _ONLY_IF_ABSENT), "Created")
         except ApiError as error:
@@ -182,26 +174,19 @@ class ChildWriter:
             await self._client.delete(self._url(seen), options)
             self.wrote = True
             self._logger.info("Deleted %s", self._title(seen))
-            self._cache.deleted(self._kind(seen), seen)
+            self._informers[self._kind(seen)].deleted(seen)
 
         with contextlib.suppress(_LostError):
             await self._guarded(child, delete)
-        self._cache.deleted(self._kind(child), child)
+        self._informers[self._kind(child)].deleted(child)
 
     def _took(self, child: Object, verb: str) -> None:
         self.wrote = True
-        self._cache.written(self._kind(child), child)
+        self._informers[self._kind(child)].written(child)
         self._logger.info("%s %s", verb, self._title(child))
 
     def _owned(self, manifest: Object, guard: Object) -> Object:
-        parent = self._parent
-        owner = {
-            **{key: parent[key] for key in ("apiVersion", "kind")},
-            **{key: parent["metadata"][key] for key in ("name", "uid")},
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
-        owners = [*manifest["metadata"].get("ownerReferences", ()), owner]
+        owners = [*manifest["metadata"].get("ownerReferences", ()), build_owner_reference(self._parent)]
         return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners} | guard}
 
     def _substance(self, child: Object) -> Object:
@@ -209,7 +194,7 @@ class ChildWriter:
         return child | {"metadata": (child["metadata"].get("labels"), annotations), "status": None}
 
     def _kind(self, body: Object) -> Resource:
-        if (kind := self._family.child_kind(body)) is None:
+        if (kind := self._kinds.child_kind(body)) is None:
             raise _RefusedError("its kind is not among the declared children")
         return kind
 

@@ -1,30 +1,33 @@
-"""The loop's part in children and related objects: watch them, show them to the reconciler, carry out its reply."""
+"""The controller's steps for children and related objects: show them to the reconciler, and carry out its reply."""
 
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from hookop.assembly import Context
 from hookop.children.apply import ChildWriter, explained
-from hookop.children.owned import OwnedKinds, child_label, grouped, ungrouped
-from hookop.controller.reflector import Reflector, Sink
-from hookop.controller.scope import WatchScope
-from hookop.controller.store import Key
-from hookop.controller.triggers import ChildCache, RelatedCache
+from hookop.children.notes import ChildNotes
+from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
+from hookop.controller import triggers
+from hookop.controller.informers import Delta
+from hookop.controller.store import Entry, Key
 from hookop.controller.writer import Writer
-from hookop.core.annotations import Identity
 from hookop.core.baseline import digest
-from hookop.core.documents import Object, TooDeepError, annotations_of
+from hookop.core.documents import Object, TooDeepError
 from hookop.core.essence import essence
 from hookop.core.resources import Resource
-from hookop.core.sync_status import SyncStatus, abridged
-from hookop.kube.client import Client
-from hookop.kube.errors import ApiError, backoff
+from hookop.core.sync_status import abridged
+from hookop.kube.access import Permission
+from hookop.kube.errors import ApiError
+from hookop.kube.retry import backoff
 from hookop.logs import ObjectLogger
-from hookop.protocol import Customize, CustomizeRequest, ReconcileReply, ReconcileRequest
+from hookop.part import Part
+from hookop.protocol import Customize, CustomizeRequest, ReconcileReply, ReconcileRequest, RelatedRule
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
 # Children that wait for one another take a few writing rounds in a row; more than this is a loop.
 _CALM_ROUNDS = 10
+_PICK_AGAIN_SECONDS = 1.0
 _UNFETCHED = "A sync handler waits for the related objects that it now picks"
 _RESTLESS = (
     "Children or status never settle, so writes are slowed down: a sync handler returns something new at each call, "
@@ -47,63 +50,58 @@ class _Parent:
             self.held_until = time.monotonic() + backoff(self.streak - _CALM_ROUNDS, _FIRST_BACKOFF, _MAX_BACKOFF)
 
 
-class ChildController:
-    def __init__(
-        self,
-        client: Client,
-        identity: Identity,
-        families: Iterable[OwnedKinds],
-        coverage: WatchScope,
-        customize: Customize,
-        wake: Callable[[Key], None],
-    ) -> None:
-        self._client, self._identity, self._customize, self._wake = client, identity, customize, wake
-        self.families = {family.parent: family for family in families}
-        self._children, self._related = ChildCache(self._wake_owner), RelatedCache(wake)
+class ChildController(Part):
+    def __init__(self, context: Context, owned: Sequence[OwnedKinds], customize: Customize) -> None:
+        self._context, self._customize = context, customize
+        self._owned = {each.parent: each for each in owned}
         self._parents: dict[Key, _Parent] = {}
+        informers, labelled = context.informers, {"labelSelector": child_label(context.identity)}
+        self._children = {kind: informers.of(kind, labelled) for each in owned for kind in each.children}
+        self._related = {kind: informers.of(kind, {}) for each in owned for kind in each.related}
+        self._by_owner = {kind: informer.store.index(_owner_uid) for kind, informer in self._children.items()}
+        self._readers, owners = triggers.Readers(), triggers.owner_among(self._owned)
+        for informer in self._children.values():  # any other owner has its first turn still to come
+            triggers.connect(informer, lambda delta: filter(self._parents.get, owners(delta)), context.queue)
+        for informer in self._related.values():
+            triggers.connect(informer, self._readers, context.queue)
+        for kind in self._owned:
+            informers.handled[kind].on_delta(self._forget_deleted)
 
-        def watches(kinds: Iterable[Resource], sink: Sink, **query: str) -> list[Reflector]:
-            return [
-                Reflector(client, kind, namespace, sink, coverage.timing, coverage.covers, query)
-                for kind in dict.fromkeys(kinds)
-                for namespace in coverage.watched_namespaces(kind)
-            ]
+    def __contains__(self, resource: object) -> bool:
+        return resource in self._owned
 
-        every = self.families.values()
-        self.watches = [
-            *watches((k for f in every for k in f.children), self._children, labelSelector=child_label(identity)),
-            *watches((k for f in every for k in f.related), self._related),
-        ]
+    def permissions(self) -> Iterator[Permission]:
+        for kinds, verbs in ((self._children, CHILD_VERBS), (self._related, RELATED_VERBS)):
+            for kind in kinds:
+                yield from self._context.scope.needed_on(kind, verbs)
 
-    async def describe(self, key: Key, request: ReconcileRequest) -> None:
+    async def before_call(self, key: Key, request: ReconcileRequest) -> None:
         """Add the object's children and related objects to the request."""
-        family, body = self.families[key.resource], request.object
+        owned, body = self._owned[key.resource], request.object
         parent = self._parents.setdefault(key, _Parent())
-        if family.related and not request.finalizing and (state := _state_of(body)) != parent.customized_for:
+        if owned.related and not request.finalizing and (state := _state_of(body)) != parent.customized_for:
             rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
-            kinds = {(kind.api_version, kind.plural): kind for kind in family.related}
+            kinds = {(kind.api_version, kind.plural): kind for kind in owned.related}
             if self._parents.get(key) is parent:  # it may have been deleted meanwhile
-                self._related.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
+                self._readers.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
             parent.customized_for = state
-        request.attachments = grouped(body, filter(family.child_kind, self._children.of(body["metadata"]["uid"])))
-        request.related = grouped(body, self._related.of(key))
-        if request.hookop:
-            request.hookop.picked_by = self._related.rules_of(key)
+        picks = self._readers.picks.get(key, ())
+        request.attachments = grouped(body, self._children_of(body["metadata"]["uid"], owned))
+        request.related = grouped(body, (each for kind, rule in picks for each in self._picked(kind, rule)))
+        request.report.picked_by = [rule for _, rule in picks]
 
-    async def carry_out(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
+    async def after_reply(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
-        body, orders, parent = request.object, reply.hookop, self._parents.get(key)
-        annotation = self._identity.keys(body).sync
-        stored = annotations_of(body).get(annotation)
-        if not (parent and orders and orders.synced):
+        body, orders, parent = request.object, reply.orders, self._parents.get(key)
+        notes = ChildNotes(self._context.identity, body, reply)
+        if not (parent and (synced := notes.status)):
             return
         if orders.pick_again:
             parent.customized_for = None
-        if (synced := SyncStatus.parse(reply.annotations.get(annotation, stored))) is None:
-            return
-        family, observed = self.families[key.resource], ungrouped(request.attachments)
-        redacted = orders.redacted or family.has_secrets
-        children = ChildWriter(self._client, self._identity, family, self._children, body, observed, redacted=redacted)
+            reply.resync_within(_PICK_AGAIN_SECONDS)
+        owned, observed = self._owned[key.resource], ungrouped(request.attachments)
+        redacted = orders.redacted or owned.has_secrets
+        children = ChildWriter(self._context, owned, self._children, body, observed, redacted=redacted)
         manifests, prune = reply.attachments or [], set(orders.prune or ())
         declared = _digest_of(body, essence(body))
         if parent.streak_for != declared or not (orders.patch or children.has_work(manifests, prune)):
@@ -124,14 +122,7 @@ class ChildController:
             reply.resync_within(max(delay, parent.held_until - time.monotonic()))
             if unapplied != synced.unapplied:
                 ObjectLogger(body).warning("%s", "; ".join(unapplied))
-        awaited = abridged([*children.awaited, *([_UNFETCHED] if orders.pick_again else [])])
-        reply.annotations[annotation] = str(replace(synced, unapplied=unapplied, awaited=awaited))
-        if reply.annotations[annotation] == stored:
-            del reply.annotations[annotation]
-
-    def forget(self, key: Key) -> None:
-        if self._parents.pop(key, None):
-            self._related.follow(key, ())
+        notes.write([*children.awaited, *([_UNFETCHED] if orders.pick_again else [])], unapplied)
 
     async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str], *, redacted: bool) -> None:
         try:
@@ -139,13 +130,24 @@ class ChildController:
         except ApiError as error:
             unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, redacted=redacted)}")
 
-    def _wake_owner(self, owner: Object, namespace: str | None) -> None:
-        group = owner["apiVersion"].rpartition("/")[0]
-        for kind in self.families:
-            if (kind.group, kind.kind) == (group, owner["kind"]):
-                key = Key(kind, namespace if kind.namespaced else None, owner["name"])
-                if key in self._parents:  # any other has its first turn still to come
-                    self._wake(key)
+    def _children_of(self, uid: str, owned: OwnedKinds) -> Iterator[Object]:
+        for kind in owned.children:
+            for key in sorted(self._by_owner[kind].get(uid, ()), key=lambda key: (key.namespace or "", key.name)):
+                yield from filter(None, [self._children[kind].store.read(key.namespace, key.name)])
+
+    def _picked(self, kind: Resource, rule: RelatedRule) -> Iterable[Object]:
+        store = self._related[kind].store
+        if rule.names is not None and (rule.namespace or not kind.namespaced):
+            return filter(None, (store.read(rule.namespace, name) for name in rule.names))
+        return (entry.body for _, entry in store.entries(rule.namespace) if rule.selects(entry.metadata))
+
+    def _forget_deleted(self, delta: Delta) -> None:
+        if delta.new is None and self._parents.pop(delta.key, None) is not None:
+            self._readers.follow(delta.key, ())
+
+
+def _owner_uid(entry: Entry) -> list[str]:
+    return [owner["uid"]] if (owner := entry.metadata["owner"]) else []
 
 
 def _state_of(body: Object) -> str | None:

@@ -1,16 +1,20 @@
 """What `on.sync` declares, and the checks on what its functions return."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hookop.children.owned import OwnedKinds, Strategy, is_of, title_under
+from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, is_of, title_under
 from hookop.core.documents import Object
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError, PermanentError
 from hookop.handlers.arguments import OBJECT_NAMES
+from hookop.handlers.catalog import Catalog
 from hookop.handlers.declarations import Declaration, suggestion
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.registry import OperatorRegistry, declared
 from hookop.handlers.signatures import Signature, describe
+from hookop.protocol import Strategy
 
 # The server's own, which a manifest has only if it was copied from a live object.
 _SERVER_METADATA = frozenset(
@@ -24,7 +28,7 @@ class NotServedError(LookupError):
 
 
 def declared_children(declaration: Declaration) -> dict[str, Strategy]:
-    given = declaration.options.get("children") or ()
+    given = declaration.children or ()
     if isinstance(given, str) or not isinstance(given, Iterable) or not all(isinstance(word, str) for word in given):
         raise _wrong(declaration, "children= takes a list of kinds, as in ['configmaps', 'deployments.apps']")
     strategies = given if isinstance(given, Mapping) else dict.fromkeys(given, Strategy.IN_PLACE)
@@ -37,7 +41,7 @@ def declared_children(declaration: Declaration) -> dict[str, Strategy]:
 
 
 def declared_related(declaration: Declaration) -> dict[str, Signature]:
-    given = declaration.options.get("related") or {}
+    given = declaration.related or {}
     if not isinstance(given, Mapping) or not all(isinstance(k, str) and callable(fn) for k, fn in given.items()):
         raise _wrong(declaration, "related= maps kinds to functions, as in {'secrets': lambda spec: spec['secret']}")
     pickers = {word: Signature.of(fn) for word, fn in given.items()}
@@ -112,6 +116,27 @@ class SyncHandler:
         kept |= ({"namespace": namespace} if kind.namespaced else {}) | ({"ownerReferences": owners} if owners else {})
         content = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": kept}
         return _without_string_data(content, title) if kind.name == "secrets" else content
+
+
+def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
+    """Each child kind and related kind with its verbs. It takes no cluster, and checks the declarations."""
+    for declaration in declared(registry, HandlerKind.SYNC):
+        yield from ((Selector.parse(word), CHILD_VERBS) for word in declared_children(declaration))
+        yield from ((Selector.parse(word), RELATED_VERBS) for word in declared_related(declaration))
+
+
+def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource, list[SyncHandler]]:
+    """Raises NotServedError for a kind that the cluster does not have."""
+    return {
+        handlers.resource: [SyncHandler.of(declaration, handlers.resource, served) for declaration in declarations]
+        for handlers in catalog
+        if (declarations := handlers.of(HandlerKind.SYNC))
+    }
+
+
+def missing_child_kinds(registry: OperatorRegistry, served: Sequence[Resource]) -> list[Selector]:
+    """Child and related kinds. Tried one resource at a time, so an ambiguous name is reported with its handler."""
+    return [kind for kind, _ in needs(registry) if not any(kind.select([resource]) for resource in served)]
 
 
 def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds:

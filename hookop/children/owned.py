@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
 import orjson
@@ -10,17 +9,11 @@ import orjson
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of
 from hookop.core.resources import Resource
+from hookop.protocol import Grouped, Strategy
 
-Grouped = dict[str, dict[str, Object]]
-"""Objects by `Kind.apiVersion`, then by name."""
-
-
-class Strategy(StrEnum):
-    """What is done with a child that differs from its manifest."""
-
-    IN_PLACE = "InPlace"
-    RECREATE = "Recreate"
-    ON_DELETE = "OnDelete"
+# Applying what does not exist takes `create` as well as `patch`.
+CHILD_VERBS = ("get", "list", "watch", "create", "patch", "delete")
+RELATED_VERBS = ("list", "watch")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +48,6 @@ def origin_key(identity: Identity) -> str:
 
 def origin_of(child: Object, identity: Identity) -> str:
     return annotations_of(child).get(origin_key(identity), "")
-
-
-def controller_of(body: Object) -> Object | None:
-    return next((owner for owner in body["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
 
 
 def place_of(body: Object) -> tuple[str, str, str | None, str]:

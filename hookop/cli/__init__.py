@@ -1,7 +1,6 @@
 """The `hookop` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
 import sys
-import traceback
 from typing import Annotated
 
 import typer
@@ -39,7 +38,5 @@ def main() -> None:
         else:
             app(prog_name="hookop")
     except OperatorError as error:
-        if error.__cause__:  # a handler's own exception
-            traceback.print_exception(error.__cause__)
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         exit_despite_threads(1)

@@ -16,7 +16,7 @@ from hookop.cli import flags
 from hookop.cli.run import load_handlers
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
-from hookop.handlers.declarations import HandlerKind
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import declared
 from hookop.logs import printable
 from hookop.options import Options

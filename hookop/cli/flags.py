@@ -1,10 +1,13 @@
 """Flags that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
+from hookop.handlers.signatures import Function, taking
 from hookop.logs import LogFormat
 from hookop.options import FailurePolicy
 
@@ -48,3 +51,18 @@ ClientCa = Annotated[Path | None, Option("--client-ca", help="Answer reviews onl
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log debug messages too.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Log only warnings and errors.")]
 Format = Annotated[LogFormat, Option("--log-format", help="How to write log lines.")]
+
+
+def command(commands: Typer) -> Callable[[Function], None]:
+    """Registers a function whose first parameter is a dataclass of flags, which several commands can so share."""
+
+    def register(function: Function) -> None:
+        first, *own = inspect.signature(function).parameters.values()
+        shared = inspect.signature(first.annotation).parameters
+
+        def run(**given: Any) -> None:
+            function(first.annotation(**{key: given.pop(key) for key in shared}), **given)
+
+        commands.command(function.__name__, help=function.__doc__)(taking([*own, *shared.values()], run))
+
+    return register

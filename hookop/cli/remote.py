@@ -1,5 +1,6 @@
 """`hookop serve` and `hookop watch`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,27 +9,23 @@ from typer import Option
 
 from hookop import logs
 from hookop.cli import flags
-from hookop.cli import run as running
+from hookop.cli.run import RunFlags
 from hookop.manager.signals import exit_despite_threads, run_until_signalled
 from hookop.options import DEFAULT_LEASE_DURATION, Options
 
 commands = typer.Typer()
 
 
-def _start_server(files: list[Path] | None, modules: list[str] | None, options: Options) -> None:
-    registry = running.load_handlers(files, modules)
+@flags.command(commands)
+def serve(given: RunFlags) -> None:
+    """Serve handlers to `hookop watch` or to Metacontroller."""
+    registry, options = given.load()
 
-    from hookop.remote.serve import Server
+    from hookop.manager.manager import Manager
+    from hookop.manager.modes import SERVE
 
-    run_until_signalled(Server(registry, options).run)
+    run_until_signalled(Manager(registry, options, SERVE).run)
     exit_despite_threads(0)
-
-
-commands.command(
-    "serve",
-    help="Serve handlers to `hookop watch` or to Metacontroller.",
-    context_settings={"obj": _start_server},
-)(running.run)
 
 
 @commands.command()
@@ -41,22 +38,24 @@ def watch(
     lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
+    listen: flags.Listen = "127.0.0.1:0",
+    tls_dir: Annotated[Path | None, Option(help="Serve tls.crt and tls.key from here.")] = None,
     verbose: flags.Verbose = False,
     quiet: flags.Quiet = False,
     log_format: flags.Format = logs.LogFormat.PLAIN,
 ) -> None:
     """Run the watch loop for the handlers behind `hookop serve`."""
-    from hookop.remote.watch import Watcher, WatchOptions
+    from hookop.manager.manager import run_watch
+    from hookop.remote.client import RemoteReconciler
 
-    options = WatchOptions(
-        url=reconcile_url,
-        token_file=reconcile_token_file,
-        ca_file=reconcile_ca_file,
-        timeout=reconcile_timeout,
+    remote = RemoteReconciler(reconcile_url, reconcile_token_file, reconcile_ca_file, reconcile_timeout)
+    options = Options(
         standalone=standalone,
         lease_duration=lease_duration,
         kubeconfig=kubeconfig,
         context=context,
+        listen=listen,
+        tls_dir=tls_dir,
     )
     logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
-    run_until_signalled(Watcher(options).run)
+    run_until_signalled(partial(run_watch, remote, options))

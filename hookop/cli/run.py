@@ -1,9 +1,11 @@
 """`hookop run` and `hookop dev`."""
 
 import asyncio
+import os
 import shlex
 import shutil
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -24,70 +26,75 @@ from hookop.options import DEFAULT_LEASE_DURATION, DEFAULT_LISTEN, FailurePolicy
 commands = typer.Typer()
 
 
-@commands.command()
-def run(
-    invocation: typer.Context,
-    files: flags.Files = None,
-    modules: flags.Modules = None,
-    namespaces: flags.Namespaces = None,
-    all_namespaces: flags.AllNamespaces = False,
-    name: flags.Name = DEFAULT_NAME,
-    standalone: flags.Standalone = False,
-    lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION,
-    kubeconfig: flags.Kubeconfig = None,
-    context: flags.Context = None,
-    listen: flags.Listen = DEFAULT_LISTEN,
-    webhook_url: flags.WebhookUrl = None,
-    webhook_service: flags.WebhookService = None,
-    no_webhook: flags.NoWebhook = False,
-    failure_policy: flags.OnFailure = FailurePolicy.IGNORE,
-    stamp_system_namespaces: flags.StampSystemNamespaces = False,
-    tls_secret: flags.TlsSecret = None,
-    tls_hosts: flags.TlsHosts = None,
-    tls_dir: flags.TlsDir = None,
-    client_ca: flags.ClientCa = None,
-    reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None,
-    verbose: flags.Verbose = False,
-    quiet: flags.Quiet = False,
-    log_format: flags.Format = logs.LogFormat.PLAIN,
-) -> None:
+@dataclass(frozen=True, slots=True)
+class RunFlags:
+    """Those of `run` and `serve`."""
+
+    files: flags.Files = None
+    modules: flags.Modules = None
+    namespaces: flags.Namespaces = None
+    all_namespaces: flags.AllNamespaces = False
+    name: flags.Name = DEFAULT_NAME
+    standalone: flags.Standalone = False
+    lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION
+    kubeconfig: flags.Kubeconfig = None
+    context: flags.Context = None
+    listen: flags.Listen = DEFAULT_LISTEN
+    webhook_url: flags.WebhookUrl = None
+    webhook_service: flags.WebhookService = None
+    no_webhook: flags.NoWebhook = False
+    failure_policy: flags.OnFailure = FailurePolicy.IGNORE
+    stamp_system_namespaces: flags.StampSystemNamespaces = False
+    tls_secret: flags.TlsSecret = None
+    tls_hosts: flags.TlsHosts = None
+    tls_dir: flags.TlsDir = None
+    client_ca: flags.ClientCa = None
+    reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None
+    verbose: flags.Verbose = False
+    quiet: flags.Quiet = False
+    log_format: flags.Format = logs.LogFormat.PLAIN
+
+    def options(self) -> Options:
+        if self.namespaces and self.all_namespaces:
+            raise OperatorError("Give --namespace or --all-namespaces, not both.")
+        if self.no_webhook and (self.webhook_url or self.webhook_service):
+            raise OperatorError("--no-webhook goes with neither --webhook-url nor --webhook-service.")
+        return Options(
+            name=self.name,
+            namespaces=self.namespaces or (),
+            standalone=self.standalone,
+            kubeconfig=self.kubeconfig,
+            context=self.context,
+            listen=self.listen,
+            webhook_url=self.webhook_url,
+            webhook_service=self.webhook_service,
+            reconcile_token_file=self.reconcile_token_file,
+            lease_duration=self.lease_duration,
+            failure_policy=self.failure_policy,
+            stamp_system_namespaces=self.stamp_system_namespaces,
+            tls_secret=self.tls_secret,
+            tls_hosts=self.tls_hosts or (),
+            tls_dir=self.tls_dir,
+            client_ca=self.client_ca,
+        )
+
+    def load(self) -> tuple[OperatorRegistry, Options]:
+        options = self.options()
+        logs.configure(verbose=self.verbose, quiet=self.quiet, log_format=self.log_format)
+        return load_handlers(self.files, self.modules), options
+
+
+@flags.command(commands)
+def run(given: RunFlags) -> None:
     """Run an operator against your cluster.
 
     With --kopf, run an operator written for kopf: see `hookop run --kopf --help`.
     """
-    if namespaces and all_namespaces:
-        raise OperatorError("Give --namespace or --all-namespaces, not both.")
-    if no_webhook and (webhook_url or webhook_service):
-        raise OperatorError("--no-webhook goes with neither --webhook-url nor --webhook-service.")
-    options = Options(
-        name=name,
-        namespaces=namespaces or (),
-        standalone=standalone,
-        kubeconfig=kubeconfig,
-        context=context,
-        listen=listen,
-        webhook_url=webhook_url,
-        webhook_service=webhook_service,
-        reconcile_token_file=reconcile_token_file,
-        lease_duration=lease_duration,
-        failure_policy=failure_policy,
-        stamp_system_namespaces=stamp_system_namespaces,
-        tls_secret=tls_secret,
-        tls_hosts=tls_hosts or (),
-        tls_dir=tls_dir,
-        client_ca=client_ca,
-    )
-    logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
-    start = invocation.obj or start_operator  # a command with the same flags brings its own
-    start(files, modules, options)
+    registry, options = given.load()
 
+    from hookop.manager.manager import Manager
 
-def start_operator(files: list[Path] | None, modules: list[str] | None, options: Options) -> None:
-    registry = load_handlers(files, modules)
-
-    from hookop.manager.manager import Operator
-
-    run_until_signalled(Operator(registry, options).run)
+    run_until_signalled(Manager(registry, options).run)
     exit_despite_threads(0)
 
 
@@ -104,14 +111,11 @@ def dev(
     log_format: flags.Format = logs.LogFormat.PLAIN,
 ) -> None:
     """Run an operator against a throwaway etcd and kube-apiserver on this machine."""
-    import dataclasses
-    import os
-
     from hookop.kube.apply import apply_manifests, read_manifests
     from hookop.kube.client import Client
     from hookop.kube.credentials import DefaultLogin
     from hookop.local.control_plane import ControlPlane
-    from hookop.manager.manager import Operator
+    from hookop.manager.manager import Manager
 
     logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
     options = Options(name=name, standalone=True, listen=listen, local_webhook=not no_webhook)
@@ -120,7 +124,7 @@ def dev(
     with ControlPlane() as plane:
         # Before the import: handlers' own clients must find this cluster, never the user's real one.
         os.environ["KUBECONFIG"] = kubeconfig = str(plane.kubeconfig)
-        operator = Operator(load_handlers(files, modules), dataclasses.replace(options, kubeconfig=kubeconfig))
+        operator = Manager(load_handlers(files, modules), replace(options, kubeconfig=kubeconfig))
         print(f"\nIn another terminal:\n\n    export KUBECONFIG={shlex.quote(kubeconfig)}")
         if not shutil.which("kubectl"):
             print(f"    alias kubectl={shlex.quote(str(plane.binaries / 'kubectl'))}")
@@ -131,10 +135,10 @@ def dev(
                 await apply_manifests(client, some, "default")
 
         async def greet(custom: list[Object]) -> None:
-            while operator.serving is None:  # noqa: ASYNC110 - once, for a few milliseconds
+            while operator.process is None:  # noqa: ASYNC110 - once, for a few milliseconds
                 await asyncio.sleep(0.02)
             # In the fragment, which a browser sends to no server. The token dies with this cluster.
-            print(f"Status page: {operator.serving.url}/#token={plane.token}", flush=True)
+            print(f"Status page: {operator.process.https.url}/#token={plane.token}", flush=True)
             print("(Its certificate is self-signed, so your browser will ask.)\n", flush=True)
             await operator.ready.wait()
             await apply_all(custom)

@@ -1,13 +1,12 @@
 """`hookop status`, `wait` and `trigger`."""
 
 import asyncio
-import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -90,20 +89,7 @@ class _Where:
         raise typer.Exit(asyncio.run(main()))
 
 
-def _command(function: Callable[..., None]) -> None:
-    """Register it with the flags of `_Where` in place of its first parameter."""
-    shared, own = inspect.signature(_Where).parameters, list(inspect.signature(function).parameters.values())[1:]
-
-    def command(**given: Any) -> None:
-        function(_Where(**{key: given.pop(key) for key in shared}), **given)
-
-    parameters = [*own, *shared.values()]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    commands.command(function.__name__, help=function.__doc__)(command)
-
-
-@_command
+@flags.command(commands)
 def status(
     where: _Where,
     objects: Annotated[list[str] | None, Argument(metavar="[KIND[/NAME]]...", help="By default, all.")] = None,
@@ -117,7 +103,7 @@ def status(
     where.run(objects or [], lambda selection: show(selection, as_json=output is Output.JSON))
 
 
-@_command
+@flags.command(commands)
 def wait(
     where: _Where,
     objects: Objects,
@@ -135,7 +121,7 @@ def wait(
     where.run(objects, work)
 
 
-@_command
+@flags.command(commands)
 def trigger(
     where: _Where,
     objects: Objects,

@@ -9,9 +9,8 @@ import typer
 
 from hookop.cli.tables import ObjectTable, holdup, one_line, print_handlers, title
 from hookop.core.status import ObjectState
-from hookop.errors import OperatorError
+from hookop.errors import OperatorError, RequestError
 from hookop.status.clients import Address, Source
-from hookop.status.inspector import RequestError
 from hookop.status.reports import ObjectPage, ObjectReport
 
 FAILED, TIMED_OUT = 1, 3

@@ -2,24 +2,19 @@
 
 import asyncio
 import contextlib
-import signal
-import threading
-from collections.abc import Collection, Iterator
-from functools import partial
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from hookop.compat.notices import IN_ORDER, LEASE, no_effect
 from hookop.compat.servers import ANY_PORT
 from hookop.compat.settings import OperatorSettings
-from hookop.handlers.arguments import Environment
 from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry, get_default_registry
-from hookop.handlers.types import Memo
-from hookop.manager.embedded import Flag, run_between
+from hookop.manager.embedded import Flag, run_between, until_signalled
 from hookop.options import Options
 
 if TYPE_CHECKING:
-    from hookop.manager.manager import Operator
+    from hookop.manager.manager import Manager
 
 _INSTEAD = {
     "lifecycle": IN_ORDER,
@@ -39,18 +34,18 @@ def build(
     peering_name: str | None = None,
     priority: int | None = None,
     given: Collection[str] = (),
-) -> "Operator":
+) -> "Manager":
     from hookop.compat.dialect import Kopf
     from hookop.compat.liveness import Endpoint
-    from hookop.manager.manager import Operator
+    from hookop.manager.manager import Manager
 
     settings = settings or OperatorSettings()
     if peering_name is not None:
         settings.peering.name, settings.peering.mandatory = peering_name, True
     if priority is not None:
         settings.peering.priority = priority
-    feature = partial(Kopf, endpoint=Endpoint.parse(liveness_endpoint) if liveness_endpoint else None, given=given)
-    return Operator(registry, options, Environment(settings, Memo() if memo is None else memo), [feature])
+    dialect = Kopf(registry, settings, Endpoint.parse(liveness_endpoint) if liveness_endpoint else None, given)
+    return Manager(registry, options, settings=settings, memo=memo, dialect=dialect)
 
 
 async def spawn_tasks(
@@ -75,17 +70,7 @@ async def spawn_tasks(
         raise TypeError("Give namespaces or clusterwide=True, not both.")
     options = Options(namespaces=watched, standalone=bool(standalone), listen=ANY_PORT)
     built = build(registry or get_default_registry(), options, **more)
-
-    async def until_stopped() -> None:
-        running = asyncio.create_task(run_between(built, stop_flag, ready_flag))
-        with _cancelled_by_signals(running):
-            try:
-                await running
-            except asyncio.CancelledError:
-                if (own := asyncio.current_task()) and own.cancelling():
-                    raise
-
-    return [asyncio.create_task(until_stopped())]
+    return [asyncio.create_task(until_signalled(run_between(built, stop_flag, ready_flag)))]
 
 
 async def run_tasks(root_tasks: Collection[asyncio.Task[Any]], *, ignored: Collection[Any] = ()) -> None:
@@ -108,16 +93,3 @@ async def operator(**options: Any) -> None:
 def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Any) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         (loop.run_until_complete if loop else asyncio.run)(operator(**options))
-
-
-@contextlib.contextmanager
-def _cancelled_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    for number in numbers:
-        loop.add_signal_handler(number, task.cancel)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            loop.remove_signal_handler(number)

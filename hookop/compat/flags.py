@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 
 from hookop.compat.logs import LogFormat, configure
 from hookop.errors import OperatorError
+from hookop.handlers.signatures import taking
 
 _DEV_PRIORITY = 666
 _INERT = "Accepted, with a warning."
@@ -55,13 +56,8 @@ PARAMETERS = inspect.signature(Flags).parameters
 
 def command(run: Callable[..., Any], *more: inspect.Parameter) -> Typer:
     """A command that calls `run` with each of the flags, and with `more`, as keywords."""
-    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*PARAMETERS.values(), *more)]
-
-    def call(**given: Any) -> Any:
-        return run(**given)
-
-    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    call.__annotations__ = {each.name: each.annotation for each in parameters}
     app = Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command(help=run.__doc__, context_settings={"auto_envvar_prefix": "KOPF_RUN"})(call)
+    app.command(help=run.__doc__, context_settings={"auto_envvar_prefix": "KOPF_RUN"})(
+        taking([*PARAMETERS.values(), *more], run)
+    )
     return app

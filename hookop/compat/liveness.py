@@ -11,9 +11,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from hookop.errors import OperatorError
-from hookop.logs import log
-from hookop.server.https import bind
-from hookop.server.state import ServerState
+from hookop.server.thread import bind
+from hookop.telemetry.health import Health
 
 _PATIENCE = 30
 
@@ -33,12 +32,12 @@ class Endpoint:
 
 
 @contextlib.asynccontextmanager
-async def answering(endpoint: Endpoint, state: ServerState) -> AsyncIterator[None]:
+async def answering(endpoint: Endpoint, health: Health) -> AsyncIterator[None]:
     class Answer(BaseHTTPRequestHandler):
         timeout = _PATIENCE
 
         def do_GET(self) -> None:
-            code, content = _health(state) if self.path.partition("?")[0] == endpoint.path else (404, {})
+            code, content = _answer(health) if self.path.partition("?")[0] == endpoint.path else (404, {})
             with contextlib.suppress(ConnectionError):
                 self.send_response(code)
                 self.send_header("Content-Type", "application/json")
@@ -62,14 +61,6 @@ async def answering(endpoint: Endpoint, state: ServerState) -> AsyncIterator[Non
             await asyncio.to_thread(server.shutdown)
 
 
-def _health(state: ServerState) -> tuple[int, dict[str, Any]]:
-    async def probed() -> dict[str, Any]:
-        return await state.probes() if state.probes else {}
-
-    if problems := state.monitor.health.problems(state.monitor.controller):
-        return 500, {"problems": problems}
-    try:
-        return 200, asyncio.run_coroutine_threadsafe(probed(), state.operator_loop).result(_PATIENCE)
-    except Exception as error:  # anyone may ask, so the cause goes only to the log
-        log.warning("The liveness probe failed: %s", str(error) or type(error).__name__)
-        return 500, {}
+def _answer(health: Health) -> tuple[int, dict[str, Any]]:
+    problems, results = asyncio.run(health.check(_PATIENCE))
+    return (500, {"problems": problems}) if problems else (200, results)

@@ -1,30 +1,26 @@
 """Taking objects over from kopf, and keeping them in a state that kopf can take back."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
+from hookop.assembly import Context
 from hookop.compat.annotations import Prefixed, marker
 from hookop.compat.import_progress import Legacy, converted
 from hookop.compat.paths import without
 from hookop.compat.progress import flattened
 from hookop.compat.settings import Persistence
 from hookop.core import storage
-from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
-from hookop.core.baseline import secret_paths
+from hookop.core.annotations import MAX_ANNOTATION_BYTES, annotation_bytes
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged
-from hookop.core.essence import parse_field
 from hookop.core.progress import Progress
+from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, status_from
-from hookop.handlers.arguments import HandlerObject
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.types import Body, Patch
 from hookop.logs import ObjectLogger
-from hookop.protocol import Change, LoopOrders, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.protocol import Change, Reconcile, ReconcileReply, ReconcileRequest
 from hookop.reconciler.matcher import Matcher
-from hookop.runtime.features import Parts
 
 _CHANGE_ID = "kopf-state"
 _UNFINISHED = (HandlerState.PENDING, HandlerState.RETRYING)
@@ -35,34 +31,33 @@ _ROOM = MAX_ANNOTATION_BYTES - storage.MAX_BYTES - 1024
 class Takeover:
     """Wraps the reconciler. All that it writes goes with a write of progress, and depends on the same tests."""
 
-    def __init__(self, parts: Parts, persistence: Persistence, reconcile: Reconcile) -> None:
-        self._parts, self._reconcile = parts, reconcile
+    def __init__(self, context: Context, persistence: Persistence, reconcile: Reconcile) -> None:
+        self._context, self._reconcile = context, reconcile
         self._diffbase, self._progress = persistence.diffbase_storage, persistence.progress_storage
-        self._redact = [parse_field(path) for path in persistence.redact]
-        self._markers = {key: value for prefix in _prefixes(persistence) for key, value in marker(prefix).items()}
+        self._markers = {key: value for prefix in prefixes(persistence) for key, value in marker(prefix).items()}
         self._complaints: dict[str, str] = {}
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
-        body, report = request.object, request.hookop
-        handlers = self._parts.catalog.for_object(body)
-        if report and report.gone:
+        body, report = request.object, request.report
+        handlers = self._context.catalog.for_object(body)
+        if report.gone:
             self._complaints.pop(body["metadata"]["uid"], None)
-        if report is None or report.gone or handlers is None or not handlers.changing:
+        if report.gone or handlers is None or not handlers.changing:
             return await self._reconcile(request)
-        key, reply = self._parts.identity.keys(body).progress, None
+        key, reply = self._context.identity.keys(body).progress, None
         # What appeared after the first list is new, whichever annotations it was copied with.
         if report.listed and key not in annotations_of(body):
-            reply = self._take_over(body, handlers)
+            reply = self._take_over(request, handlers)
         reply = reply or await self._reconcile(request)
         if text := reply.annotations.get(key):
-            reply.annotations |= _missing(body, marker(self._parts.identity.prefix))
+            reply.annotations |= _missing(body, marker(self._context.identity.prefix))
             if _CHANGE_ID not in report.rejected:
                 with self._users_storage(body, "Cannot update kopf's state, so kopf would repeat this cycle"):
                     self._keep_way_back(body, storage.load(text).progress, handlers, reply)
         return reply
 
-    def _take_over(self, body: Object, handlers: ResourceHandlers) -> ReconcileReply | None:
-        markers = _missing(body, self._markers)
+    def _take_over(self, request: ReconcileRequest, handlers: ResourceHandlers) -> ReconcileReply | None:
+        markers = _missing(body := request.object, self._markers)
         # With the markers, as they change what the essence is.
         snapshot = self._snapshot(merged(body, {"metadata": {"annotations": markers}}))
         if not self._concerns(snapshot, handlers):
@@ -80,9 +75,9 @@ class Takeover:
             room = MAX_ANNOTATION_BYTES - annotation_bytes(snapshot.annotations) - 1024
             annotations: dict[str, str | None] = {**markers, snapshot.keys.progress: storage.dump(progress, 1, room)}
             ObjectLogger(body).info("Taking over from kopf")
-            return ReconcileReply(annotations=annotations, hookop=LoopOrders(preparing=True))
+            return request.reply(annotations=annotations, preparing=True)
         # Delete handlers need no base, and an object must be able to go.
-        return None if snapshot.terminating else ReconcileReply(hookop=LoopOrders())
+        return None if snapshot.terminating else request.reply()
 
     def _concerns(self, snapshot: Snapshot, handlers: ResourceHandlers) -> bool:
         if snapshot.terminating:
@@ -91,9 +86,9 @@ class Takeover:
             encode_within_limit(snapshot.body)
         except TooDeepError:
             return False  # the reconciler says so
-        memo = partial(self._parts.reconciler.memo, snapshot.uid)
-        subject = HandlerObject(snapshot.body, handlers.resource, memo, snapshot.redact)
-        return any(map(Matcher(self._parts.environment, subject, snapshot, time.time()).follow, handlers.changing))
+        executor = self._context.executor
+        matcher = Matcher(executor, executor.target(handlers.resource, snapshot.body), snapshot)
+        return any(map(matcher.follow, handlers.changing))
 
     def _keep_way_back(
         self, body: Object, progress: Progress, handlers: ResourceHandlers, reply: ReconcileReply
@@ -120,8 +115,8 @@ class Takeover:
                     self._progress.purge(key=key, body=shown, patch=patch)
         self._progress.touch(body=shown, patch=patch, value=None)
         reply.annotations |= patch.metadata.annotations
-        if patch.status and reply.hookop:
-            reply.hookop.changes = [*reply.hookop.changes, Change(id=_CHANGE_ID, status=patch.status)]
+        if patch.status:
+            reply.orders.changes.append(Change(id=_CHANGE_ID, status=patch.status))
 
     def _essence(self, body: Body, handlers: ResourceHandlers) -> Object:
         # kopf tracks the fields of all its handlers, also those of timers and event handlers.
@@ -129,7 +124,7 @@ class Takeover:
         return self._progress.clear(essence=self._diffbase.build(body=body, extra_fields=fields))
 
     def _snapshot(self, body: Object) -> Snapshot:
-        return Snapshot(body, self._parts.identity, self._redact)
+        return Snapshot(body, self._context.identity, self._context.executor.redact)
 
     @contextlib.contextmanager
     def _users_storage(self, body: Object, consequence: str) -> Iterator[None]:
@@ -143,13 +138,7 @@ class Takeover:
                 ObjectLogger(body).error("%s", complaint)
 
 
-def kept_annotations(identity: Identity, persistence: Persistence) -> Callable[[str], bool]:
-    """Tells the annotations that Takeover writes beside hookop's own."""
-    stems, own_marker = tuple(f"{prefix}/" for prefix in _prefixes(persistence)), marker(identity.prefix)
-    return lambda key: key in own_marker or key.startswith(stems)
-
-
-def _prefixes(persistence: Persistence) -> list[str]:
+def prefixes(persistence: Persistence) -> list[str]:
     storages = flattened(persistence.diffbase_storage, persistence.progress_storage)
     return [each.prefix for each in storages if isinstance(each, Prefixed)]
 

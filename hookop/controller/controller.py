@@ -1,24 +1,23 @@
-"""The loop itself: watches fill the cache and the queue, and workers reconcile what is queued."""
+"""The workers: each takes a key from the queue, has its object reconciled, and stores the reply."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Container
+from typing import Protocol
 
-from hookop.children.controller import ChildController
-from hookop.children.owned import OwnedKinds
-from hookop.controller.reflector import Reflector
-from hookop.controller.scope import WatchScope
-from hookop.controller.store import Entry, Key, ObjectCache
+from hookop.controller import triggers
+from hookop.controller.informers import Delta, Informers, Origin
+from hookop.controller.store import Entry, Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.controller.writer import GoneError, OutdatedError, Writer
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object
 from hookop.core.resources import Resource
-from hookop.kube.client import Client
-from hookop.kube.errors import KubeError, backoff
-from hookop.logs import ObjectLogger, log
-from hookop.protocol import Customize, LoopOrders, LoopReport, NoReplyError, Reconcile, ReconcileRequest
+from hookop.kube.errors import KubeError
+from hookop.kube.retry import backoff
+from hookop.logs import ObjectLogger
+from hookop.part import Part
+from hookop.protocol import LoopReport, NoReplyError, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.tasks import TaskSet
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 # Enough to store a mark, run a pass and see it stored; then a busy object lets the others have a turn.
@@ -27,129 +26,62 @@ _ROUNDS = 3
 _GONE_RECHECK = 2.0
 
 
-class Controller:
+class Steps(Container[Resource], Protocol):
+    """What is done for the objects of some kinds before each call, and after its reply."""
+
+    async def before_call(self, key: Key, request: ReconcileRequest) -> None: ...
+
+    async def after_reply(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None: ...
+
+
+class Controller(Part):
+    """Workers start once `prepared` returns. `on_turn` gets each turn's kind, result and seconds."""
+
     def __init__(
-        self, client: Client, identity: Identity, reconcile: Reconcile, coverage: WatchScope, cache: ObjectCache
+        self,
+        identity: Identity,
+        informers: Informers,
+        queue: WorkQueue[Key],
+        reconcile: Reconcile,
+        *,
+        steps: Steps,
+        prepared: Callable[[], Awaitable[object]],
+        on_turn: Callable[[Resource, str, float], None],
     ) -> None:
-        self._client, self._identity, self._reconcile, self._coverage = client, identity, reconcile, coverage
-        self.cache = cache
-        self.queue: WorkQueue[Key] = WorkQueue()
-        self.watches = [
-            Reflector(client, resource, namespace, self, coverage.timing, coverage.covers)
-            for resource in coverage.resources
-            for namespace in coverage.watched_namespaces(resource)
-        ]
-        self.synced = asyncio.Event()
-        """The first list of every kind is in the cache."""
-        self.first_pass_done = asyncio.Event()
+        self._identity, self._informers, self._first_list = identity, informers, informers.first_list
+        self.queue, self._reconcile = queue, reconcile
+        self._steps, self._prepared, self._on_turn = steps, prepared, on_turn
         self.working: dict[Key, float] = {}
         """When each key in a worker's hands last moved on."""
-        self.on_reconciled: Callable[[Resource, str, float], None] = lambda resource, result, seconds: None
-        """Told of each turn of a key: success, requeue_after or error, and how long it took."""
-        self.listeners: list[Callable[[Resource, str | None, Object], None]] = []
-        """Told of every event, in order; its type is None for the first list. They must not block or raise."""
-        self.gates: list[Callable[[], Awaitable[None]]] = []
-        """Awaited after the first lists are in and before anything is reconciled."""
-        self.passive = False
-        """Only keep the cache and tell of deletions: a loop in another process asks for the reconciles."""
-        self._dependents: ChildController | None = None
-        self._served = {resource: resource for resource in coverage.resources}
-        self._listed: set[str] = set()
-        self._awaiting: set[Key] = set()
         self._reports: dict[Key, LoopReport] = {}
         self._failures: dict[Key, int] = {}
-        self._errands: set[asyncio.Task[None]] = set()
+        self._notices = TaskSet()
         self._draining = False
-        for resource in coverage.resources:
-            cache.track(resource)
-
-    def keep(self, families: Iterable[OwnedKinds], customize: Customize) -> None:
-        """Before `run`: look after these kinds' children and related objects too."""
-        self._dependents = ChildController(
-            self._client, self._identity, families, self._coverage, customize, self.queue.add
-        )
-        self.watches += self._dependents.watches
+        for informer in informers.handled.values():
+            triggers.connect(informer, triggers.itself, queue)
+            informer.on_delta(self._notice_deletion)
 
     async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for watch in self.watches:
-                    tasks.create_task(watch.run())
-                for watch in self.watches:
-                    await watch.synced.wait()
-                for gate in self.gates:
-                    await gate()
-                self.synced.set()
-                log.info(
-                    "Watching %s; objects found: %d",
-                    ", ".join(dict.fromkeys(map(str, self.watches))) or "nothing",
-                    len(self.queue),
-                )
-                self.had_first_pass(None)
-                for _ in range(self._coverage.concurrency):
-                    tasks.create_task(self._work())
-        finally:
-            self.queue.close()
-            for errand in self._errands:
-                errand.cancel()
+        await self._prepared()
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(self._informers.scope.concurrency):
+                tasks.create_task(self._work())
 
     async def drain(self) -> None:
-        """Take no more work, and return when what was under way is stored."""
         self._draining = True
         while self.working or self._failures:  # noqa: ASYNC110 - once in a process's life
             await asyncio.sleep(0.02)
 
-    def listed(self, watch: Reflector, entries: Mapping[Key, Entry]) -> None:
-        self._served[watch.resource] = watch.resource
-        for key, cached in self.cache.entries(watch.resource, watch.namespace):
-            if key not in entries or entries[key].uid != cached.uid:
-                self._deleted(key, cached.body)
-        first = not watch.synced.is_set()
-        for key, entry in entries.items():
-            if first:
-                self._listed.add(entry.uid)
-                self._awaiting.add(key)
-            known = self.cache.get(key)
-            unannounced = known is not None and known.ahead
-            if news := self.cache.watched(key, entry):
-                self.queue.add(key, backlog=first)
-            if self.listeners and (news or unannounced):
-                self._announce(watch.resource, None if first else "MODIFIED" if known else "ADDED", entry.body)
-
-    def changed(self, resource: Resource, event_type: str, body: Object) -> None:
-        key = Key.of(resource, body)
-        if event_type == "DELETED":
-            self._deleted(key, body)
-            return
-        news = self.cache.watched(key, Entry.of(body))
-        self._announce(resource, event_type, body)
-        if news:
-            self.queue.add(key)
-            if body["metadata"].get("deletionTimestamp") and self.queue.is_active(key):
-                # Its worker is waiting for an answer, and the pass should stop before its next handler.
-                self._errand(self._tell(body, LoopReport(listed=body["metadata"]["uid"] in self._listed)))
-
-    def _deleted(self, key: Key, body: Object) -> None:
-        self.cache.remove(key)
-        self._announce(key.resource, "DELETED", body)
-        self._listed.discard(body["metadata"]["uid"])
-        self._reports.pop(key, None)
-        self._failures.pop(key, None)
-        if self._dependents:
-            self._dependents.forget(key)
-        self.had_first_pass(key)
-        self._errand(self._tell(body, LoopReport(gone=True)))
-
-    def _announce(self, resource: Resource, event_type: str | None, body: Object) -> None:
-        for listener in self.listeners:
-            listener(resource, event_type, body)
+    def abort(self) -> None:
+        self.queue.close()
+        self._notices.cancel()
 
     async def _work(self) -> None:
         while True:
             # A turn that finds nothing to do never waits, so a backlog of them would shut out the watch.
             await asyncio.sleep(0)
             key = await self.queue.take()
-            if self.passive or (self._draining and key not in self._failures):
+            if self._draining and key not in self._failures:
                 self.queue.done(key)
                 continue
             began = self.working[key] = time.monotonic()
@@ -161,52 +93,50 @@ class Controller:
                 again_in, result = self._failed(key, error), "error"
             del self.working[key]
             self.queue.done(key, again_in)
-            self.on_reconciled(key.resource, result, time.monotonic() - began)
+            self._on_turn(key.resource, result, time.monotonic() - began)
 
     async def _turn(self, key: Key) -> float | None:
         """Reconcile until the object is at rest. Returns when to come back."""
-        rounds = 0
-        dependents = self._dependents if self._dependents and key.resource in self._dependents.families else None
+        informer, has_steps, rounds = self._informers.handled[key.resource], key.resource in self._steps, 0
         while rounds < _ROUNDS:
             self.queue.caught_up(key)
             self.working[key] = time.monotonic()
-            if (entry := self.cache.get(key)) is None:
+            if (entry := informer.store.get(key)) is None:
                 return None
             body, report = entry.body, self._reports.get(key) or LoopReport()
-            report.listed = entry.uid in self._listed
-            terminating = bool(body["metadata"].get("deletionTimestamp"))
-            request = ReconcileRequest(object=body, finalizing=terminating, hookop=report)
-            if dependents:
-                await dependents.describe(key, request)
+            report.listed = entry.uid in self._first_list.uids
+            request = ReconcileRequest(object=body, finalizing=entry.terminating, hookop=report)
+            if has_steps:
+                await self._steps.before_call(key, request)
             reply = await self._reconcile(request)
-            orders, report = reply.hookop or LoopOrders(), LoopReport()
+            orders, report = reply.orders, LoopReport()
             self._reports.pop(key, None)
-            writer = Writer(self._client, self._identity, self._served[key.resource], body, report)
+            writer = Writer(self._informers.client, self._identity, informer.resource, body, report)
             try:
-                if dependents:
-                    await dependents.carry_out(key, request, reply, writer)
+                if has_steps:
+                    await self._steps.after_reply(key, request, reply, writer)
                 await writer.store(reply)
             except OutdatedError:
                 pass
             except GoneError:
-                self.had_first_pass(key)
-                return _GONE_RECHECK if self.cache.get(key) else None
+                self._first_list.passed(key)
+                return _GONE_RECHECK if informer.store.get(key) else None
             else:
                 if not (orders.running or orders.preparing):
-                    self.had_first_pass(key)
+                    self._first_list.passed(key)
                 if writer.body is body and not orders.running:
                     return reply.resync_after_seconds or None
             finally:
                 if writer.body is not body:
-                    self.cache.fetched(key, writer.body, entry)
-                if (report.stored or report.rejected) and self.cache.get(key):
+                    informer.written(writer.body, entry)
+                if (report.stored or report.rejected) and informer.store.get(key):
                     self._reports[key] = report
             rounds += not (orders.running or self._draining)
         return 0
 
     def _failed(self, key: Key, error: Exception) -> float | None:
-        self.had_first_pass(key)
-        if (entry := self.cache.get(key)) is None:
+        self._first_list.passed(key)
+        if (entry := self._informers.handled[key.resource].store.get(key)) is None:
             return None
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         delay = backoff(failures, _FIRST_BACKOFF, _MAX_BACKOFF, error)
@@ -219,22 +149,20 @@ class Controller:
             logger.warning("Cannot store progress; next try in %.1fs: %s", delay, error)
         return delay
 
-    def had_first_pass(self, key: Key | None) -> None:
-        if key is not None:
-            self._awaiting.discard(key)
-        if self.synced.is_set() and not self._awaiting:
-            self.first_pass_done.set()
+    def _notice_deletion(self, delta: Delta) -> None:
+        key, old, new, origin = delta
+        if old and not new:
+            self._reports.pop(key, None)
+            self._failures.pop(key, None)
+            if self._informers.synced.is_set():  # until then the reconciler has met no object
+                self._notices.spawn(self._tell(old, LoopReport(gone=True)))
+        elif new and new.terminating and origin is Origin.WATCH and self.queue.is_active(key):
+            # Its worker is waiting for an answer, and the pass should stop before its next handler.
+            self._notices.spawn(self._tell(new, LoopReport(listed=new.uid in self._first_list.uids)))
 
-    async def _tell(self, body: Object, report: LoopReport) -> None:
+    async def _tell(self, entry: Entry, report: LoopReport) -> None:
         """A call whose reply is not needed."""
         try:
-            await self._reconcile(ReconcileRequest(object=body, finalizing=True, hookop=report))
+            await self._reconcile(ReconcileRequest(object=entry.body, finalizing=True, hookop=report))
         except Exception as error:
-            ObjectLogger(body).warning("Cannot tell the reconciler of the deletion: %s", error)
-
-    def _errand(self, work: Coroutine[Any, Any, None]) -> None:
-        if not self.synced.is_set():
-            return work.close()  # the reconciler has not met the object
-        task = asyncio.create_task(work)
-        self._errands.add(task)
-        return task.add_done_callback(self._errands.discard)
+            ObjectLogger(entry.body).warning("Cannot tell the reconciler of the deletion: %s", error)

@@ -12,19 +12,20 @@ from hookop.core.documents import Object
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.discovery import discover
-from hookop.kube.errors import ApiError, KubeError, SilenceError, backoff
+from hookop.kube.errors import ApiError, KubeError, SilenceError
 from hookop.kube.pages import pages
+from hookop.kube.retry import backoff
 from hookop.logs import log
 
 # client-go waits up to 30 s; less here, since one retry costs little and an outage's end should show soon.
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 10.0
 
 
-class Sink(Protocol):
-    def listed(self, watch: "Reflector", entries: Mapping[Key, Entry]) -> None:
-        """All that exists now; whatever else the cache has from this watch is gone."""
+class EventHandler(Protocol):
+    def listed(self, reflector: "Reflector", entries: Mapping[Key, Entry]) -> None:
+        """All that exists now; whatever else the store has from this reflector is gone."""
 
-    def changed(self, resource: Resource, event_type: str, body: Object) -> None: ...
+    def changed(self, event_type: str, body: Object) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,7 @@ class Reflector:
     client: Client
     resource: Resource
     namespace: str | None
-    sink: Sink
+    handler: EventHandler
     timing: Timing = field(default_factory=Timing)
     wanted: Callable[[Object], bool] = lambda body: True
     query: Mapping[str, str] = field(default_factory=dict)
@@ -48,8 +49,10 @@ class Reflector:
     restarts: Counter[str] = field(default_factory=Counter)
     """By cause: silence, expired, missing, error."""
     failing_since: float | None = None
-    active_at: float = field(default_factory=time.monotonic)
-    """When it last heard from the server or tried to."""
+    active_at: float = 0
+    """When it last heard from the server or tried to; 0 until it runs."""
+    reached: int = 0
+    """The resourceVersion up to which it has told of everything."""
     _version: str | None = None
     _failures: int = 0
 
@@ -77,8 +80,8 @@ class Reflector:
         async for page in pages(self.client, self.resource, self.namespace, self.timing.page_size, self.query):
             entries |= {Key.of(self.resource, body): Entry.of(body) for body in page.items if self.wanted(body)}
             version, self.active_at = page.version, time.monotonic()
-        self.sink.listed(self, entries)
-        self._version = version
+        self.handler.listed(self, entries)
+        self._reach(version)
         self.synced.set()
 
     async def _follow(self) -> None:
@@ -97,10 +100,13 @@ class Reflector:
                 if event["type"] == "ERROR":  # errors arrive inside a 200
                     raise ApiError(body.get("code", 500), body)
                 if event["type"] != "BOOKMARK" and self.wanted(body):
-                    self.sink.changed(self.resource, event["type"], body)
-                self._version, self._failures = body["metadata"]["resourceVersion"], 0
-                self.active_at = time.monotonic()
+                    self.handler.changed(event["type"], body)
+                self._reach(body["metadata"]["resourceVersion"])
+                self._failures, self.active_at = 0, time.monotonic()
         self._failures = 0
+
+    def _reach(self, version: str) -> None:
+        self._version, self.reached = version, int(version) if version.isdecimal() else 0
 
     def _after(self, error: KubeError) -> float:
         """Note what went wrong, and return how long to wait."""

@@ -2,13 +2,14 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from hookop.controller.reflector import Timing
 from hookop.core.documents import Object
 from hookop.core.resources import Resource
+from hookop.kube.access import Permission
 
 _IN_NAMES = "-" + string.ascii_lowercase + string.digits
 # A whole [set], as fnmatch reads it, or one character.
@@ -22,6 +23,10 @@ class WatchScope:
     """Names or globs; none for all."""
     concurrency: int = 100
     timing: Timing = field(default_factory=Timing)
+    written: Collection[Resource] = ()
+    """Those of the resources that are patched, too."""
+    selectors: Callable[[Resource], Mapping[str, str]] = lambda resource: {}
+    """The query by which the API server is to filter each of the resources."""
 
     @property
     def has_globs(self) -> bool:
@@ -29,6 +34,17 @@ class WatchScope:
 
     def watched_namespaces(self, resource: Resource) -> Sequence[str | None]:
         return self.namespaces if self.namespaces and resource.namespaced and not self.has_globs else [None]
+
+    def permissions(self) -> Iterator[Permission]:
+        for resource in self.resources:
+            yield from self.needed_on(resource, ("list", "watch", *(("get", "patch") * (resource in self.written))))
+
+    def needed_on(self, resource: Resource, verbs: Sequence[str]) -> Iterator[Permission]:
+        for namespace in self.watched_namespaces(resource):
+            for verb in verbs:
+                # With globs the watch is cluster-wide, but the writes are not.
+                if verb in ("list", "watch") or not (self.has_globs and resource.namespaced):
+                    yield Permission(verb, resource.group, resource.plural, namespace)
 
     def covers(self, body: Object) -> bool:
         namespace = body["metadata"].get("namespace")

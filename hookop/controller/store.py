@@ -1,12 +1,12 @@
-"""The latest known state of every watched object."""
+"""The latest known state of the objects of one kind."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
 
-from hookop.core.documents import Object, encode_cut, version_of
+from hookop.core.documents import Object, controller_of, encode_cut, version_of
 from hookop.core.resources import Resource
 
 
@@ -30,66 +30,80 @@ class Entry:
 
     uid: str
     version: int
+    terminating: bool
     encoded: bytes
     ahead: bool = False
-    """It came from a reply to our own request, so the watch may still bring older states."""
+    """It came from the reply to our own request, so the watch may still bring older states."""
+    _metadata: Object | None = None
 
     @classmethod
     def of(cls, body: Object, *, ahead: bool = False) -> "Entry":
-        # Copied, because the codec's buffer is larger than its content.
-        return cls(body["metadata"]["uid"], version_of(body), bytes(memoryview(encode_cut(body))), ahead)
+        metadata, encoded = body["metadata"], bytes(memoryview(encode_cut(body)))  # the codec's buffer is larger
+        return cls(metadata["uid"], version_of(body), bool(metadata.get("deletionTimestamp")), encoded, ahead)
 
     @property
     def body(self) -> Object:
         body: Object = orjson.loads(self.encoded)
         return body
 
-
-class ObjectCache:
-    """Written on the operator's event loop; handlers' threads may read it."""
-
-    def __init__(self) -> None:
-        self._entries: dict[Resource, dict[tuple[str | None, str], Entry]] = {}
-
     @property
-    def resources(self) -> Collection[Resource]:
-        return list(self._entries)
+    def metadata(self) -> Object:
+        """As much as selects it, and its `owner`. It is kept once asked for, so that a search decodes nothing."""
+        if self._metadata is None:
+            body = self.body
+            self._metadata = {key: body["metadata"].get(key) for key in ("namespace", "name", "labels")}
+            self._metadata["owner"] = controller_of(body)
+        return self._metadata
 
-    def track(self, resource: Resource) -> None:
-        self._entries.setdefault(resource, {})
 
-    def get(self, key: Key) -> Entry | None:
-        return self._entries[key.resource].get(key[1:])
+class KeySets(dict[Hashable, set[Key]]):
+    """It holds no empty set, so it shrinks as objects go."""
 
-    def entries(self, resource: Resource, namespace: str | None = None) -> Iterator[tuple[Key, Entry]]:
-        for (within, name), entry in self._entries[resource].copy().items():
-            if namespace is None or namespace == within:
-                yield Key(resource, within, name), entry
+    def move(self, key: Key, before: Iterable[Hashable], after: Iterable[Hashable]) -> None:
+        for at in before:
+            self[at].discard(key)
+            if not self[at]:
+                del self[at]
+        for at in after:
+            self.setdefault(at, set()).add(key)
 
-    def read(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
-        entry = self.get(Key(resource, namespace, name))
-        return entry.body if entry else None
 
-    def read_all(self, resource: Resource, namespace: str | None) -> Iterator[Object]:
-        return (entry.body for _, entry in self.entries(resource, namespace))
+class Store:
+    """Written by its informer, on the operator's event loop; handlers' threads may read it."""
 
-    def watched(self, key: Key, entry: Entry) -> bool:
-        """Take a state from a watch or a list. Returns whether it is news."""
-        known = self.get(key)
-        if known and known.uid == entry.uid and entry.version:
-            if known.version == entry.version:
-                known.ahead = False
-                return False
-            if known.ahead and known.version > entry.version:
-                return False
-        self._entries[key.resource][key[1:]] = entry
-        return True
+    def __init__(self, resource: Resource) -> None:
+        self._resource = resource
+        self._entries: dict[tuple[str | None, str], Entry] = {}
+        self._indexes: list[tuple[Callable[[Entry], Iterable[Hashable]], KeySets]] = []
 
-    def fetched(self, key: Key, body: Object, based_on: Entry | None) -> None:
-        """Take a state from a reply. Only the watch brings objects in and takes them out."""
-        known, entry = self.get(key), Entry.of(body, ahead=True)
-        if known and known.uid == entry.uid and (known is based_on or entry.version > known.version):
-            self._entries[key.resource][key[1:]] = entry
+    def __len__(self) -> int:
+        return len(self._entries)
 
-    def remove(self, key: Key) -> None:
-        self._entries[key.resource].pop(key[1:], None)
+    def index(self, by: Callable[[Entry], Iterable[Hashable]]) -> KeySets:
+        """A live map from each value that `by` gives to the keys of the entries that give it."""
+        self._indexes.append((by, index := KeySets()))
+        return index
+
+    def get(self, key: Key, uid: str | None = None) -> Entry | None:
+        """With a `uid`, never a namesake."""
+        entry = self._entries.get(key[1:])
+        return entry if entry and uid in (None, entry.uid) else None
+
+    def entries(self, namespace: str | None = None) -> Iterator[tuple[Key, Entry]]:
+        for (within, name), entry in self._entries.copy().items():
+            if namespace in (None, within):
+                yield Key(self._resource, within, name), entry
+
+    def read(self, namespace: str | None, name: str) -> Object | None:
+        return entry.body if (entry := self._entries.get((namespace, name))) else None
+
+    def read_all(self, namespace: str | None) -> Iterator[Object]:
+        return (entry.body for _, entry in self.entries(namespace))
+
+    def put(self, key: Key, entry: Entry | None) -> None:
+        for by, index in self._indexes:
+            index.move(key, by(old) if (old := self.get(key)) else (), by(entry) if entry else ())
+        if entry:
+            self._entries[key[1:]] = entry
+        else:
+            del self._entries[key[1:]]

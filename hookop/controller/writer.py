@@ -8,7 +8,7 @@ from hookop.core.patches import Operation, expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
-from hookop.protocol import Change, LoopOrders, LoopReport, ReconcileReply
+from hookop.protocol import Change, LoopReport, ReconcileReply
 
 _ANNOTATIONS, _FINALIZERS = ("metadata", "annotations"), ("metadata", "finalizers")
 
@@ -33,7 +33,7 @@ class Writer:
         self._replaced: Iterable[str] = ()
 
     async def store(self, reply: ReconcileReply) -> None:
-        orders = reply.hookop or LoopOrders()
+        orders = reply.orders
         self._replaced = reply.annotations
         try:
             await self._store(orders.changes, reply.annotations, orders.finalizer)

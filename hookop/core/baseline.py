@@ -1,14 +1,12 @@
-"""A handler's base: its scope at its last success, with secret and bulky values kept only as digests."""
+"""A handler's baseline: its scope at its last success, with secret and bulky values kept only as digests."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final
 
 from hookop.core.documents import Path, encode, leaves, lookup, replaced
-
-ANY_KEY = "*"
 
 
 class Unknown(Enum):
@@ -59,20 +57,3 @@ class Baseline:
     def without_levels_below(self, uid: str, depth: int) -> "Baseline":
         paths = {path[:depth]: None for path, _ in leaves(self.value) if len(path) > depth}
         return self.hiding(uid, paths)
-
-
-def secret_paths(value: Any, field: Path, redact: Iterable[Path]) -> Iterator[Path]:
-    """Where, in the `value` of the scope at `field`, the patterns of `redact` find something."""
-    for pattern in redact:
-        if all(wanted in (key, ANY_KEY) for wanted, key in zip(pattern, field, strict=False)):
-            yield from _expand(value, pattern[len(field) :], ())
-
-
-def _expand(value: Any, pattern: Path, path: Path) -> Iterator[Path]:
-    if value is None:
-        return
-    if not pattern or isinstance(value, list):  # a list is one value, so a path into it hides it whole
-        yield path
-    elif isinstance(value, dict):
-        for key in value if pattern[0] == ANY_KEY else pattern[:1]:
-            yield from _expand(value.get(key), pattern[1:], (*path, key))

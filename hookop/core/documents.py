@@ -68,6 +68,10 @@ def annotations_of(document: Mapping[str, Any]) -> dict[str, str]:
     return document["metadata"].get("annotations") or {}
 
 
+def controller_of(body: Object) -> Object | None:
+    return next((owner for owner in body["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
+
+
 def version_of(document: Mapping[str, Any]) -> int:
     """The resourceVersion as a number, which orders the states of one object; 0 where it is not one."""
     version = document["metadata"].get("resourceVersion")

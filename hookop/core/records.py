@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hookop.core.annotations import Rerun
-from hookop.core.baseline import Baseline, secret_paths
+from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared, Reason
 from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot, View
 
 IDLE = Attempts(state=State.IDLE)

@@ -150,3 +150,9 @@ class Selector:
         any_name = "*" if self.any_name is EVERYTHING else self.any_name
         name = any_name or self.plural or self.kind or self.singular or self.shortcut or self.category or "*"
         return ".".join(filter(None, (name, self.version, self.group)))
+
+
+LEASES = Resource("coordination.k8s.io", "v1", "leases", kind="Lease")
+SECRETS = Resource("", "v1", "secrets", kind="Secret")
+MUTATING = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations", namespaced=False)
+VALIDATING = Resource("admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations", namespaced=False)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hookop.core.annotations import Identity, read_field_seqs, read_seq
-from hookop.core.baseline import ANY_KEY, Baseline, digest, secret_paths
+from hookop.core.baseline import Baseline, digest
 from hookop.core.documents import Object, Path, annotations_of
 from hookop.core.essence import field_key, scope
-
-_SECRET_VALUES = (("data", ANY_KEY), ("stringData", ANY_KEY))
+from hookop.core.redaction import redacted_paths, secret_paths
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +33,7 @@ class Snapshot:
         self.terminating = bool(metadata.get("deletionTimestamp"))
         self.has_finalizer = self.keys.finalizer in (metadata.get("finalizers") or ())
         self.progress_text = self.annotations.get(self.keys.progress)
-        is_secret = body.get("kind") == "Secret" and body.get("apiVersion") == "v1"
-        self.redact = (*redact, *_SECRET_VALUES) if is_secret else tuple(redact)
+        self.redact = redacted_paths(body, redact)
         self._views: dict[Path, View] = {}
 
     def view(self, path: Path = (), handler_id: str = "") -> View:

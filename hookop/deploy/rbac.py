@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from hookop.children.declarations import needs
 from hookop.core.documents import Object
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import ResourceHandlers
-from hookop.handlers.declarations import HandlerKind
-from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, declared
-from hookop.runtime.families import needs
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.registry import OperatorRegistry, declared
 
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
 
@@ -36,7 +36,7 @@ class Rules:
         self.assumed: dict[str, None] = {}
         """The kinds that were taken as they are spelt."""
         for declaration in declared(registry):
-            if declaration.selector and declaration.kind not in ADMISSION_KINDS:
+            if declaration.selector and declaration.traits.watched:
                 for resource in self._kinds(declaration.selector):
                     self._handled(ResourceHandlers(resource, [declaration]))
         for selector, verbs in needs(registry):

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from hookop.admission.configuration import LEASES, MUTATING, VALIDATING
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of
-from hookop.core.resources import EVERYTHING, AmbiguousResourceError, Resource, Selector
+from hookop.core.resources import EVERYTHING, LEASES, MUTATING, VALIDATING, AmbiguousResourceError, Resource, Selector
 from hookop.errors import OperatorError
 from hookop.kube.client import MERGE_PATCH, Client
 from hookop.kube.discovery import discover

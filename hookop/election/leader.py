@@ -4,71 +4,55 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Executor, Future
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
 
-from hookop.admission.configuration import LEASES
+from hookop.core.resources import LEASES
 from hookop.election.lease import LeaderElector
 from hookop.errors import OperatorError
-from hookop.handlers.execution import OwnThreads
+from hookop.handlers.threads import Threads
 from hookop.kube.access import Permission
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
 from hookop.logs import log
-from hookop.runtime.features import Parts
-from hookop.tasks import until
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from hookop.options import Options
+from hookop.tasks import alongside, until
 
 
-def needed_to_lead(parts: Parts) -> Iterator[Permission]:
-    if not parts.options.standalone:
-        namespace = parts.client.credentials.namespace
-        yield Permission("create", LEASES.group, LEASES.plural, namespace)
+def needed_to_lead(client: Client, options: Options, lease: str) -> Iterator[Permission]:
+    if not options.standalone:
+        yield Permission("create", LEASES.group, LEASES.plural, client.credentials.namespace)
         for verb in ("get", "update"):
-            yield Permission(verb, LEASES.group, LEASES.plural, namespace, parts.identity.manager)
-
-
-def leading(parts: Parts, stop: asyncio.Event) -> contextlib.AbstractAsyncContextManager[bool]:
-    """Gives True once this replica leads, or False if `stop` came first."""
-    if parts.options.standalone:
-        return contextlib.nullcontext(True)
-    threads = parts.environment.executor
-    handlers = parts.environment.executor = _Tracked(threads) if threads else None
-    parts.environment.daemon_threads = _DaemonThreads(handlers) if handlers else None
-    return elected(parts.login, parts.identity.manager, parts.options.lease_duration, stop, handlers)
+            yield Permission(verb, LEASES.group, LEASES.plural, client.credentials.namespace, lease)
 
 
 @contextlib.asynccontextmanager
 async def elected(
-    login: Login, name: str, duration: float, stop: asyncio.Event, handlers: "_Tracked | None" = None
+    login: Login, options: Options, lease: str, threads: Threads, stop: asyncio.Event
 ) -> AsyncIterator[bool]:
     """Yields True once this process holds the Lease, or False if `stop` came first, and releases it on the way out.
 
     If it is lost, an operator on the main thread ends the process, as nothing else stops a thread or a blocked loop.
     One on another thread does not own the process: its work is cancelled, and OperatorError is raised.
     """
-    election = _Election(login, name, duration)
+    if options.standalone or stop.is_set():
+        yield not stop.is_set()
+        return
+    election = _Election(login, lease, options.lease_duration)
 
     async def cancel_when_lost() -> None:
         await election.lost.wait()
         raise OperatorError(election.why_lost)
 
     try:
-        async with asyncio.TaskGroup() as tasks:
-            guard = tasks.create_task(cancel_when_lost())
+        async with alongside(cancel_when_lost()):
             yield bool(await until(stop, election.won.wait()))
-            guard.cancel()
-    except BaseExceptionGroup as group:
-        raise group.exceptions[0] from group.exceptions[0].__cause__
     finally:
-        if handlers and handlers.running:
+        if threads.acting:
             log.warning(
-                "Keeping the Lease while a sync handler or daemon runs; if the process ends first, it will expire"
+                "Keeping the Lease while a plain handler or daemon runs; if the process ends first, it will expire"
             )
-            handlers.when_idle(election.resign)
+            threads.when_idle(election.resign)
         else:
             election.resign()
             await asyncio.to_thread(election.thread.join)
@@ -124,37 +108,3 @@ class _Election:
     def _tell(self, event: asyncio.Event) -> None:
         with contextlib.suppress(RuntimeError):  # the operator's loop has closed
             self._operator_loop.call_soon_threadsafe(event.set)
-
-
-class _Tracked(Executor):
-    """Knows whether a sync handler is still at work, as one that outlasts the shutdown's grace period is."""
-
-    def __init__(self, threads: Executor) -> None:
-        self._threads = threads
-        self._futures: set[Future[Any]] = set()
-
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        return self.track(self._threads.submit(fn, *args, **kwargs))
-
-    def track(self, future: Future[T]) -> Future[T]:
-        self._futures.add(future)
-        future.add_done_callback(self._futures.discard)
-        return future
-
-    @property
-    def running(self) -> list[Future[Any]]:
-        return [future for future in self._futures.copy() if not future.done()]
-
-    def when_idle(self, then: Callable[[], None]) -> None:
-        if running := self.running:
-            running[0].add_done_callback(lambda _: self.when_idle(then))
-        else:
-            then()
-
-
-class _DaemonThreads(OwnThreads):
-    def __init__(self, handlers: _Tracked) -> None:
-        self._handlers = handlers
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._handlers.track(super().submit(fn, *args, **kwargs))

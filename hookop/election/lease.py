@@ -8,8 +8,8 @@ import socket
 import time
 from datetime import UTC, datetime
 
-from hookop.admission.configuration import LEASES
 from hookop.core.documents import Object
+from hookop.core.resources import LEASES
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import log

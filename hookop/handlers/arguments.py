@@ -1,78 +1,19 @@
 """The arguments of one call, each built only if the function asks for it."""
 
-import base64
-import binascii
-import json
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 import orjson
 
-from hookop.core.baseline import secret_paths
-from hookop.core.documents import Object, Path, encode_within_limit, leaves, lookup
-from hookop.core.resources import Resource
+from hookop.core.progress import Attempts
 from hookop.handlers.models import validated
-from hookop.handlers.settings import OperatorSettings
+from hookop.handlers.objects import HandlerObject
 from hookop.handlers.signatures import Signature
-from hookop.handlers.types import Body, Memo, without_bookkeeping
+from hookop.handlers.types import Body
 from hookop.logs import ObjectLogger, log
-
-# Shorter values match all over innocent text, and taking them out would give them away.
-_MIN_SECRET_LENGTH = 4
-
-
-@dataclass(slots=True)
-class Environment:
-    """What all of an operator's handlers share."""
-
-    settings: OperatorSettings = field(default_factory=OperatorSettings)
-    memo: Memo = field(default_factory=Memo)
-    executor: Executor | None = None
-    shared: dict[str, Any] = field(default_factory=dict)
-    """Arguments that every handler may name, such as `cache`."""
-    post_event: Callable[[Mapping[str, Any], str, str, str], None] | None = None
-    """Queues a Kubernetes Event: object, type, reason, message. Any thread may call it."""
-    memos: dict[str, Memo] = field(default_factory=dict)
-    """By uid, for kinds whose handlers may run before the reconciler meets an object, or after it forgets it."""
-    covers: Callable[[Object], bool] = lambda body: True
-    """Whether an object is in the operator's namespaces."""
-    current_shared: Callable[[], Coroutine[Any, Any, dict[str, Any]]] | None = None
-    """`shared` for admission handlers, once it is complete, on any replica. Await it on the operator's loop."""
-    daemon_threads: Executor | None = None
-    """For sync daemons, where something must know of their threads."""
-
-
-class HandlerObject:
-    """One state of one object, as handlers get to see it."""
-
-    def __init__(self, body: Object, resource: Resource, memo: Callable[[], Memo], redact: Sequence[Path] = ()) -> None:
-        self.body, self.resource, self.memo, self.redact = body, resource, memo, redact
-
-    @cached_property
-    def encoded(self) -> bytes:
-        return encode_within_limit(without_bookkeeping(self.body))
-
-    def with_body(self, body: Object) -> "HandlerObject":
-        return HandlerObject(body, self.resource, self.memo, self.redact)
-
-    def logger(self, **fields: Any) -> ObjectLogger:
-        return ObjectLogger(self.body, self.scrub if self.redact else None, **fields)
-
-    def scrub(self, text: str) -> str:
-        """The text without the object's secret values."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
-
-    @cached_property
-    def _secrets(self) -> list[str]:
-        paths = secret_paths(self.body, (), self.redact)
-        values = [text for path in paths for text in _texts(lookup(self.body, path))]
-        forms = {form for value in values for form in _spellings(value) if len(form) >= _MIN_SECRET_LENGTH}
-        return sorted(forms, key=len, reverse=True)
 
 
 class Lazy:
@@ -85,24 +26,29 @@ class Lazy:
 
 
 class Arguments:
-    def __init__(self, environment: Environment, subject: HandlerObject | None = None, **own: Any) -> None:
-        self.environment, self.subject, self._own = environment, subject, own
-        self._common = _OBJECT_ARGUMENTS if subject else _OPERATOR_ARGUMENTS
+    """A name is looked up in `own`, then among those that every call has, then in `shared`."""
 
-    def but(self, **own: Any) -> "Arguments":
-        return Arguments(self.environment, self.subject, **(self._own | own))
+    def __init__(
+        self,
+        own: dict[str, Any],
+        shared: Mapping[str, Any],
+        target: HandlerObject | None,
+        attempts: Attempts,
+        now: float,
+        fields: Mapping[str, Any],
+    ) -> None:
+        self.own, self._shared, self.target, self.attempts, self.now = own, shared, target, attempts, now
+        self.fields = fields
+        """Those of its log lines."""
+        self._common = _OBJECT_ARGUMENTS if target else _OPERATOR_ARGUMENTS
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._own:
-            if isinstance(value := self._own[name], Lazy):
-                return value.build()
-            return value
-        if name in self._common:
-            return self._common[name](self)
-        return self.environment.shared[name]
+        if name in self.own:
+            return value.build() if isinstance(value := self.own[name], Lazy) else value
+        return self._common[name](self) if name in self._common else self._shared[name]
 
     def for_signature(self, signature: Signature) -> dict[str, Any]:
-        sources = (self._own, self._common, self.environment.shared)
+        sources = (self.own, self._common, self._shared)
         if signature.wants_all:
             given = {name: self[name] for source in sources for name in source if name not in signature.taken}
         else:
@@ -111,14 +57,24 @@ class Arguments:
             given["spec"] = validated(model, given["spec"])
         return given
 
+    def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:
+        if self.target is None:
+            return logging.LoggerAdapter(log, {**self.fields, **more})
+        scrub = self.scrub if self.target.has_secrets else None
+        return ObjectLogger(self.target.body, scrub, seq=self.own.get("seq"), **self.fields, **more)
+
+    def scrub(self, text: str) -> str:
+        """The text without the object's secret values, those that the handler has just set included."""
+        return self.target.scrub(text, self.own.get("patch")) if self.target else text
+
     @cached_property
     def body(self) -> Body:
         return Body(orjson.loads(self.about.encoded))
 
     @property
     def about(self) -> HandlerObject:
-        assert self.subject
-        return self.subject
+        assert self.target
+        return self.target
 
 
 def copy_of(value: Any) -> Any:
@@ -129,15 +85,16 @@ def copy_of(value: Any) -> Any:
 
 
 _OPERATOR_ARGUMENTS: Mapping[str, Callable[[Arguments], Any]] = {
-    "settings": lambda call: call.environment.settings,
-    "memo": lambda call: call.environment.memo,
     "logger": lambda call: log,
+    "retry": lambda call: call.attempts.failures,
+    "started": lambda call: datetime.fromtimestamp(call.attempts.started or call.now, UTC),
+    "runtime": lambda call: timedelta(seconds=max(0.0, call.now - (call.attempts.started or call.now))),
 }
 
 _OBJECT_ARGUMENTS: Mapping[str, Callable[[Arguments], Any]] = {
-    "settings": lambda call: call.environment.settings,
+    **_OPERATOR_ARGUMENTS,
+    "logger": lambda call: call.logger(),
     "memo": lambda call: call.about.memo(),
-    "logger": lambda call: call.about.logger(),
     "resource": lambda call: call.about.resource,
     "name": lambda call: call.about.body["metadata"].get("name"),
     "namespace": lambda call: call.about.body["metadata"].get("namespace"),
@@ -150,27 +107,5 @@ _OBJECT_ARGUMENTS: Mapping[str, Callable[[Arguments], Any]] = {
     "annotations": lambda call: call.body.metadata.annotations,
 }
 
-OPERATOR_NAMES = frozenset({*_OPERATOR_ARGUMENTS, "cache", "param"})
-OBJECT_NAMES = frozenset({*_OBJECT_ARGUMENTS, "cache", "param"})
-ATTEMPT_NAMES = frozenset({"retry", "started", "runtime"})
-CHANGE_NAMES = frozenset({"reason", "old", "new", "diff", "seq", "patch"})
-
-
-def _texts(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [text for item in value for text in _texts(item)]
-    if isinstance(value, dict):
-        return [text for _, leaf in leaves(value) if leaf != {} for text in _texts(leaf)]
-    return [] if value is None or isinstance(value, bool) else [str(value)]
-
-
-def _spellings(value: str) -> set[str]:
-    """As it is stored, as it is once decoded, and as Python and JSON would print either."""
-    texts, forms = {value}, set()
-    try:
-        decoded = base64.b64decode(value, validate=True)
-        forms.add(repr(decoded)[2:-1])
-        texts.add(decoded.decode().strip())
-    except (binascii.Error, ValueError):
-        pass
-    return forms | {form for text in texts for form in (text, repr(text)[1:-1], json.dumps(text)[1:-1])}
+OPERATOR_NAMES = frozenset({*_OPERATOR_ARGUMENTS, "settings", "memo", "cache", "param"})
+OBJECT_NAMES = OPERATOR_NAMES | _OBJECT_ARGUMENTS.keys()

@@ -1,6 +1,6 @@
 """The `cache` argument: every watched object, with no request to the API server."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from hookop.core.documents import Object
@@ -8,19 +8,16 @@ from hookop.core.resources import Resource, Selector
 from hookop.handlers.types import Body, without_bookkeeping
 
 
-class Source(Protocol):
-    @property
-    def resources(self) -> Collection[Resource]: ...
+class Reader(Protocol):
+    def read(self, namespace: str | None, name: str) -> Object | None: ...
 
-    def read(self, resource: Resource, namespace: str | None, name: str) -> Object | None: ...
-
-    def read_all(self, resource: Resource, namespace: str | None) -> Iterable[Object]: ...
+    def read_all(self, namespace: str | None) -> Iterable[Object]: ...
 
 
 class Cache:
     """Complete before any handler runs. It is live, so it may be ahead of a handler's own `body`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Callable[[], Mapping[Resource, Reader]]) -> None:
         self._source = source
 
     def get(self, resource: str | Resource, name: str, namespace: str | None = None) -> Body | None:
@@ -28,17 +25,17 @@ class Cache:
         kind = self._resolve(resource)
         if kind.namespaced and namespace is None:
             raise ValueError(f"{kind} are namespaced: give the namespace of {name!r}")
-        found = self._source.read(kind, namespace if kind.namespaced else None, name)
+        found = self._source()[kind].read(namespace if kind.namespaced else None, name)
         return None if found is None else Body(without_bookkeeping(found))
 
     def list(self, resource: str | Resource, namespace: str | None = None) -> list[Body]:
         """Copies of all objects of a kind, in one namespace or in all."""
         kind = self._resolve(resource)
-        found = self._source.read_all(kind, namespace if kind.namespaced else None)
+        found = self._source()[kind].read_all(namespace if kind.namespaced else None)
         return [Body(without_bookkeeping(body)) for body in found]
 
     def _resolve(self, resource: str | Resource) -> Resource:
-        watched = self._source.resources
+        watched = self._source()
         found = Selector.parse(resource if isinstance(resource, str) else resource.name).among(watched)
         if found is None:
             names = ", ".join(sorted(kind.name for kind in watched)) or "nothing yet"

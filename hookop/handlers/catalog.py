@@ -1,5 +1,6 @@
 """The declarations, matched to the kinds that a cluster serves."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +9,12 @@ from hookop.core.declarations import Reason
 from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError
-from hookop.handlers.admission import by_slug
-from hookop.handlers.declarations import Declaration, HandlerKind, by_id
-from hookop.handlers.registry import ADMISSION_KINDS, OperatorRegistry, check_same_function, declared
+from hookop.handlers.declarations import Declaration, by_id
+from hookop.handlers.kinds import ADMISSION_KINDS, HandlerKind
+from hookop.handlers.registry import OperatorRegistry, check_same_function, declared
 
-_REASONS: Mapping[HandlerKind, tuple[Reason, ...]] = {
-    HandlerKind.CREATE: (Reason.CREATE,),
-    HandlerKind.UPDATE: (Reason.UPDATE,),
-    HandlerKind.FIELD: (Reason.CREATE, Reason.UPDATE),
-    HandlerKind.DELETE: (Reason.DELETE,),
-    HandlerKind.RESUME: (Reason.RESUME,),
-}
+# Short enough to be a DNS label with a number after it.
+_MAX_SLUG = 56
 
 
 class Handler:
@@ -29,7 +25,7 @@ class Handler:
             check_same_function(declarations[0], other)
         self.id, self.path = declarations[0].id, declarations[0].path
         self.by_reason = {
-            reason: found for reason in Reason if (found := [d for d in declarations if reason in _REASONS[d.kind]])
+            reason: found for reason in Reason if (found := [d for d in declarations if reason in d.traits.reasons])
         }
         self.reasons = frozenset(self.by_reason)
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
@@ -42,23 +38,16 @@ class ResourceHandlers:
 
     def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
         self.resource, self.declarations = resource, declarations
-        self.changing = [Handler(group) for group in by_id(self.of(*_REASONS)).values()]
+        self.changing = [Handler(group) for group in by_id(d for d in declarations if d.traits.reasons).values()]
         self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
-
-    @cached_property
-    def watched(self) -> bool:
-        """Admission handlers alone need no watch."""
-        return any(declaration.kind not in ADMISSION_KINDS for declaration in self.declarations)
-
-    @cached_property
-    def written(self) -> bool:
-        """Whether the operator must be able to patch these objects."""
-        return bool(self.changing or self.of(HandlerKind.SYNC, HandlerKind.TIMER, HandlerKind.DAEMON))
+        traits = [declaration.traits for declaration in declarations]
+        self.watched, self.written = any(t.watched for t in traits), any(t.written for t in traits)
+        self.stamped, self.local = any(t.stamped for t in traits), any(t.local for t in traits)
 
     @cached_property
     def admitting(self) -> Mapping[HandlerKind, Mapping[str, Declaration]]:
         """Mutators and validators, by the last segment of their webhooks' paths."""
-        return {kind: by_slug(self.of(kind)) for kind in ADMISSION_KINDS}
+        return {kind: _by_slug(self.of(kind)) for kind in ADMISSION_KINDS}
 
     def of(self, *kinds: HandlerKind) -> list[Declaration]:
         return [declaration for declaration in self.declarations if declaration.kind in kinds]
@@ -114,3 +103,15 @@ def _covers(create: Declaration, update: Declaration) -> bool:
     if create is update or (create.filter.selects_all and not create.path):
         return True
     return not create.path and create.filter == update.filter
+
+
+def _by_slug(declarations: Iterable[Declaration]) -> dict[str, Declaration]:
+    """Each has a webhook of its own, whose name and path must be DNS labels. Clients see the name in a refusal."""
+    found: dict[str, Declaration] = {}
+    for declaration in declarations:
+        slug = stem = re.sub(r"[^a-z0-9]+", "-", declaration.id.lower())[-_MAX_SLUG:].strip("-") or "handler"
+        number = 1
+        while slug in found:
+            slug = f"{stem}-{(number := number + 1)}"
+        found[slug] = declaration
+    return found

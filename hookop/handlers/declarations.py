@@ -2,19 +2,21 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
-from hookop.core.documents import Path, lookup
+from hookop.core.documents import Path
 from hookop.core.essence import parse_field
 from hookop.core.resources import Selector
 from hookop.core.retries import Limits
 from hookop.errors import DeclarationError
-from hookop.handlers.arguments import Arguments
-from hookop.handlers.execution import ErrorsMode, Policy
+from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
+from hookop.handlers.kinds import TRAITS, HandlerKind, Traits
 from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
+
+Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+OPERATIONS: tuple[str, ...] = get_args(Operation)
 
 _SELECTOR_OPTIONS = ("group", "version", "kind", "plural", "singular", "shortcut", "category")
 _NUMBERS = (
@@ -28,62 +30,53 @@ _NUMBERS = (
     "cancellation_timeout",
     "cancellation_polling",
 )
-_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 
-class HandlerKind(StrEnum):
-    """Which decorator it was."""
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """The options of a timer or a daemon."""
 
-    CREATE = "create"
-    UPDATE = "update"
-    FIELD = "field"
-    DELETE = "delete"
-    RESUME = "resume"
-    SYNC = "sync"
-    SUB = "subhandler"
-    STARTUP = "startup"
-    READY = "ready"
-    CLEANUP = "cleanup"
-    PROBE = "probe"
-    LOGIN = "login"
-    EVENT = "event"
-    INDEX = "index"
-    TIMER = "timer"
-    DAEMON = "daemon"
-    VALIDATE = "validate"
-    MUTATE = "mutate"
+    interval: float | None
+    sharp: bool | None
+    idle: float | None
+    initial_delay: float | Signature | None
+    cancellation_backoff: float | None
+    cancellation_timeout: float | None
+    cancellation_polling: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Webhook:
+    """The options of an admission handler."""
+
+    operations: list[str]
+    subresource: str | None
+    side_effects: bool | None
+    ignore_failures: bool | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Declaration:
     kind: HandlerKind
+    traits: Traits
     id: str
     signature: Signature
-    selector: Selector | None = None
-    path: Path = ()
-    filter: Filter = field(default_factory=Filter)
-    policy: Policy = field(default_factory=Policy)
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """As they were given, for those that only one decorator has."""
-
-    @property
-    def param(self) -> Any:
-        return self.options.get("param")
-
-    @property
-    def operations(self) -> list[str]:
-        """Those that an admission handler is called for."""
-        return _operations(self.kind, self.options)
+    selector: Selector | None
+    path: Path
+    filter: Filter
+    policy: Policy
+    schedule: Schedule
+    webhook: Webhook
+    param: Any
+    optional: bool
+    deleted: bool
+    children: Any
+    related: Any
+    """These two are as they were given: what they name is checked against the cluster."""
 
     def asks_for(self, names: Collection[str]) -> bool:
         """Whether the function or its filters may read one of these arguments."""
-        return self.signature.asks_for(names) or self.filter.asks_for(names)
-
-    def matches(self, arguments: Arguments) -> bool:
-        """For a handler on an object's state, rather than on a change to it."""
-        if self.path and not self.filter.holds(lookup(arguments.about.body, self.path), arguments):
-            return False
-        return self.filter.selects_all or self.filter.selects(arguments)
+        return any(each.asks_for(names) for each in (self.signature, *self.filter.signatures))
 
     @classmethod
     def of(
@@ -94,29 +87,46 @@ class Declaration:
             path = parse_field(options.get("field"))
             names = {key: options.get(key) for key in _SELECTOR_OPTIONS}
             _check_numbers(options)
-            _operations(kind, options)
+            delay = options.get("initial_delay")
+            parsed = {
+                "initial_delay": Signature.of(delay) if callable(delay) else delay,
+                "operations": _operations(kind, options),
+            }
             return cls(
                 kind,
+                TRAITS[kind],
                 # An index's id is the name of an argument.
                 _id(fn, options.get("id"), () if kind is HandlerKind.INDEX else path),
                 Signature.of(fn),
-                selector=None if words is None else Selector.parse(*words, **names),
-                path=path,
-                filter=_filter(kind, path, options),
-                policy=_policy(kind, options),
-                options=options,
+                None if words is None else Selector.parse(*words, **names),
+                path,
+                _filter(kind, path, options),
+                _policy(TRAITS[kind], options),
+                Schedule(*_picked(Schedule, {**options, **parsed})),
+                Webhook(*_picked(Webhook, {**options, **parsed})),
+                param=options.get("param"),
+                optional=bool(options.get("optional")),
+                deleted=bool(options.get("deleted")),
+                children=options.get("children"),
+                related=options.get("related"),
             )
         except (TypeError, ValueError) as error:
             raise DeclarationError(f"{describe(fn)}: {error}") from None
 
-    def check_arguments(self, available: Collection[str]) -> None:
-        for signature in filter(None, (self.signature, self.filter.when)):
-            for name in signature.required:
-                if name not in available:
-                    raise DeclarationError(
-                        f"{describe(signature.fn)} asks for an argument named {name!r}, which {self.kind} handlers "
-                        f"do not get.{suggestion(name, available)} They get: {', '.join(sorted(available))}."
-                    )
+    def check_arguments(self, indices: Collection[str]) -> None:
+        """Of the function, and of every function among its options."""
+        early = self.traits.arguments - self.traits.not_for_filters
+        asked = [(self.signature, self.traits.arguments, f"{self.kind} handlers")]
+        asked += [(each, early, f"the filters of {self.kind} handlers") for each in self.filter.signatures]
+        if isinstance(delay := self.schedule.initial_delay, Signature):
+            asked.append((delay, early, "functions for initial_delay="))
+        for signature, names, who in asked:
+            available = names.union(indices)
+            if unknown := [name for name in signature.required if name not in available]:
+                raise DeclarationError(
+                    f"{describe(signature.fn)} asks for an argument named {unknown[0]!r}, which {who} do not get."
+                    f"{suggestion(unknown[0], available)} They get: {', '.join(sorted(available))}."
+                )
 
 
 def check_options(decorator: str, options: Mapping[str, Any], known: Collection[str]) -> None:
@@ -176,17 +186,20 @@ def _operations(kind: HandlerKind, options: Mapping[str, Any]) -> list[str]:
     given = options.get("operations")
     named = {given} if isinstance(given, str) else set(given or ())
     named |= {options["operation"]} if options.get("operation") else set()
-    if unknown := named - set(_OPERATIONS):
-        raise ValueError(f"operations= takes {', '.join(_OPERATIONS)}, not {', '.join(sorted(map(repr, unknown)))}")
+    if unknown := named - set(OPERATIONS):
+        raise ValueError(f"operations= takes {', '.join(OPERATIONS)}, not {', '.join(sorted(map(repr, unknown)))}")
     if given is not None and not named:
         raise ValueError("operations= is empty, so the handler would never be called")
     # A deletion has no object to mutate.
-    default = set(_OPERATIONS) - ({"DELETE"} if kind is HandlerKind.MUTATE else set())
-    return [operation for operation in _OPERATIONS if operation in (named or default)]
+    default = set(OPERATIONS) - ({"DELETE"} if kind is HandlerKind.MUTATE else set())
+    return [operation for operation in OPERATIONS if operation in (named or default)]
 
 
-def _policy(kind: HandlerKind, options: Mapping[str, Any]) -> Policy:
-    # Whoever asks a probe is waiting for the answer.
-    retries = options.get("retries") or 1 if kind is HandlerKind.PROBE else options.get("retries")
-    errors = options.get("errors") or (ErrorsMode.IGNORED if kind is HandlerKind.INDEX else ErrorsMode.TEMPORARY)
-    return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), ErrorsMode(errors))
+def _policy(traits: Traits, options: Mapping[str, Any]) -> Policy:
+    retries = traits.default_retries if options.get("retries") is None else options["retries"]
+    errors = ErrorsMode(options.get("errors") or traits.default_errors)
+    return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), errors)
+
+
+def _picked(group: type, options: Mapping[str, Any]) -> list[Any]:
+    return [options.get(name) for name in group.__annotations__]

@@ -33,10 +33,10 @@ def _post(objects: Any, level: int | None, event_type: str, reason: str, message
     call = current_call.get(None)
     if call is None:
         raise LookupError("Events can be posted only from a handler, or from a task that one has started")
-    posting, post = call.environment.settings.posting, call.environment.post_event
+    posting, post = call.executor.settings.posting, call.executor.post_event
     if post is None or not posting.enabled or (level is not None and level < posting.level):
         return
-    text = call.subject.scrub(str(message)) if call.subject else str(message)
+    text = call.scrub(str(message))
     for manifest in each(objects):
         metadata = build_object_reference(manifest)
         header = {key: metadata.pop(key, None) for key in ("apiVersion", "kind")}

@@ -1,133 +1,190 @@
-"""Calling a user's function, and turning whatever it raises into an outcome."""
+"""The executor: every user's function is filtered, called, judged, logged and counted here.
 
-import asyncio
+Its callers decide only when to call, and where the outcome goes. `kinds.py` says what differs by kind.
+"""
+
 import contextvars
 import inspect
-import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
-from enum import Enum
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hookop.core.progress import Attempts
-from hookop.core.retries import Limits
-from hookop.errors import PermanentError, TemporaryError
-from hookop.handlers.arguments import Arguments, Lazy
+from hookop.core import retries
+from hookop.core.documents import Object, Path, lookup
+from hookop.core.progress import Attempts, State
+from hookop.core.resources import Resource
+from hookop.errors import PermanentError
+from hookop.handlers.arguments import Arguments
+from hookop.handlers.declarations import Declaration
+from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_own_failure
+from hookop.handlers.objects import HandlerObject, Memos
+from hookop.handlers.observer import Attempt, Observer
+from hookop.handlers.patches import own_patch
+from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import Signature
+from hookop.handlers.threads import Threads
+from hookop.handlers.types import Patch
 
-current_call: contextvars.ContextVar[Arguments] = contextvars.ContextVar("hookop_call")
+current_call: contextvars.ContextVar["Call"] = contextvars.ContextVar("hookop_call")
+
+Keep = Callable[[Object, Any], None]
+"""Takes a call's patch and result to where they go. It may raise PermanentError, which fails the call."""
+
+_FIRST = Attempts()
 
 
-class ErrorsMode(Enum):
-    """What an exception other than TemporaryError or PermanentError means."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Executor:
+    """What all of an operator's calls share."""
 
-    TEMPORARY = "temporary"
-    PERMANENT = "permanent"
-    IGNORED = "ignored"
+    settings: OperatorSettings = field(default_factory=OperatorSettings)
+    memos: Memos = field(default_factory=Memos)
+    shared: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments `cache` and the indices."""
+    threads: Threads = field(default_factory=Threads)
+    redact: Sequence[Path] = ()
+    observers: Sequence[Observer] = ()
+    post_event: Callable[[Mapping[str, Any], str, str, str], None] | None = None
+    """Queues a Kubernetes Event: object, type, reason, message. Any thread may call it."""
+    clock: Callable[[], float] = time.time
+
+    def target(self, resource: Resource, body: Object, *others: Object, memo: Any = None) -> HandlerObject:
+        """An object to call handlers for. The secret values of `others` are kept out of what is said, too."""
+        get_memo = partial(self.memos.of, body["metadata"].get("uid")) if memo is None else lambda: memo
+        return HandlerObject(body, resource, get_memo, self.redact, others)
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
-    limits: Limits = field(default_factory=Limits)
-    backoff: float | None = None
-    errors: ErrorsMode = ErrorsMode.TEMPORARY
+class Outcome:
+    """How one call ended. `attempts` says whether, and when, to try again."""
+
+    attempts: Attempts
+    result: Any = None
+    failure: Failure | None = None
+    seconds: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    message: str
-    delay: float | None
-    """Seconds until the next attempt; None for good."""
-    unexpected: BaseException | None = None
-    """Set where a traceback would help."""
+class Call(Arguments):
+    """One handler, for one state of one object or for the operator. `own` has the arguments of its kind."""
 
-    @classmethod
-    def of(cls, error: BaseException, policy: Policy, default_backoff: float) -> "Failure":
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # as from a task group
-            error = error.exceptions[0]
-        if isinstance(error, TemporaryError):
-            return cls(str(error) or type(error).__name__, _seconds(error.delay, default_backoff))
-        if isinstance(error, PermanentError):
-            return cls(str(error) or type(error).__name__, None)
-        backoff = default_backoff if policy.backoff is None else policy.backoff
-        message = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return cls(message, None if policy.errors is ErrorsMode.PERMANENT else backoff, error)
+    def __init__(
+        self,
+        executor: Executor,
+        declaration: Declaration,
+        target: HandlerObject | None = None,
+        attempts: Attempts | None = None,
+        *,
+        handler_id: str | None = None,
+        **own: Any,
+    ) -> None:
+        self.executor, self.declaration, self._traits = executor, declaration, declaration.traits
+        self.filter_error: Exception | None = None
+        own["settings"], own["param"] = executor.settings, declaration.param
+        if target is None:
+            own["memo"] = executor.memos.operator
+        elif "patch" in self._traits.arguments and "patch" not in own:
+            own["patch"] = Patch()
+        fields = {"handler": handler_id or declaration.id, "reason": own.get("reason", declaration.kind)}
+        super().__init__(own, executor.shared, target, attempts or _FIRST, executor.clock(), fields)
 
+    def matches(self) -> bool | None:
+        """Whether its filters pass, for a handler on an object's state rather than on a change to it."""
+        rule, path = self.declaration.filter, self.declaration.path
+        return self.ask(lambda _: (not path or rule.holds(lookup(self.about.body, path), self)) and rule.selects(self))
 
-class OwnThreads(Executor):
-    """A new thread for each call, so that it neither waits for the handlers' pool nor uses it up.
-
-    A call that is cancelled is left to itself, and does not keep the process alive.
-    """
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                future.set_result(fn(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="hookop-call", daemon=True).start()
-        return future
-
-
-async def invoke(signature: Signature, arguments: Arguments) -> Any:
-    """Call the function: here if it is async, otherwise in a thread."""
-    token = current_call.set(arguments)
-    try:
-        call = partial(signature.fn, **arguments.for_signature(signature))
-        result = call() if signature.is_async else await _in_thread(call, arguments)
-        # A plain decorator around an async function returns its coroutine.
-        return await result if inspect.iscoroutine(result) else result
-    finally:
-        current_call.reset(token)
-
-
-def is_own_failure(error: BaseException) -> bool:
-    """Whether the function failed, rather than being stopped. `sys.exit()` in a handler ends only that call."""
-    if isinstance(error, asyncio.CancelledError):
-        task = asyncio.current_task()
-        return task is not None and not task.cancelling()
-    return not isinstance(error, KeyboardInterrupt | GeneratorExit)
-
-
-def attempt_arguments(attempts: Attempts, now: float) -> dict[str, Any]:
-    started = attempts.started or now
-    return {
-        "retry": attempts.failures,
-        "started": Lazy(lambda: datetime.fromtimestamp(started, UTC)),
-        "runtime": Lazy(lambda: timedelta(seconds=max(0.0, now - started))),
-    }
-
-
-async def _in_thread(call: partial[Any], arguments: Arguments) -> Any:
-    context = contextvars.copy_context()
-    future = asyncio.get_running_loop().run_in_executor(arguments.environment.executor, context.run, _guarded, call)
-    if isinstance(arguments.environment.executor, OwnThreads):
-        return await future
-    while True:
+    def ask(self, question: Callable[[Arguments], bool]) -> bool | None:
+        """A filter that raises counts as a match, and then as the handler's failure; or it is logged, as None."""
         try:
-            return await asyncio.shield(future)
-        except asyncio.CancelledError:
-            # A thread cannot be stopped, and nothing else may start on its object while it runs.
-            if future.done():
+            return question(self)
+        except Exception as error:
+            if not self._traits.failed_by_filters:
+                self.logger().error("One of its filters failed: %s", error, exc_info=from_users_code(error))
+                return None
+            error.add_note("This was raised by one of the handler's filters.")
+            self.filter_error = error
+            return True
+
+    async def execute(self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+        """`attempt`, then `report`."""
+        self.report(outcome := await self.attempt(keep, work))
+        return outcome
+
+    async def attempt(self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+        """Call the function, or do `work`, which calls it. Only a cancellation is raised."""
+        clock = self.executor.clock
+        self.now = clock()
+        self.attempts = retries.begun(self.attempts, self.now)
+        try:
+            if self.filter_error:
+                raise self.filter_error
+            result = await (work or self.invoke)()
+            if keep:
+                keep(own_patch(self.own.get("patch")), result)
+        except BaseException as error:
+            if keep:
+                self._keep_patch_anyway(keep, error)
+            if not is_own_failure(error):
                 raise
+            return self.failed(error, clock() - self.now)
+        now = clock()
+        return Outcome(retries.succeeded(self.attempts, now), result, None, now - self.now)
 
+    async def invoke(self, signature: Signature | None = None) -> Any:
+        """The bare call: here if the function is async, otherwise in a thread."""
+        signature, token = signature or self.declaration.signature, current_call.set(self)
+        try:
+            call = partial(signature.fn, **self.for_signature(signature))
+            result = call() if signature.is_async else await self.executor.threads.run(self._traits.pool, call)
+            # A plain decorator around an async function returns its coroutine.
+            return await result if inspect.iscoroutine(result) else result
+        finally:
+            current_call.reset(token)
 
-def _guarded(call: partial[Any]) -> Any:
-    try:
-        return call()
-    except (StopIteration, SystemExit) as error:  # neither can travel through a future
-        raise RuntimeError(f"the function raised {error!r}") from error
+    @property
+    def backoff(self) -> float:
+        own = self.declaration.policy.backoff
+        return self.executor.settings.execution.default_backoff if own is None else own
 
+    def failed(self, error: BaseException, seconds: float = 0) -> Outcome:
+        """What follows from this error, by the handler's options."""
+        policy, traits, now = self.declaration.policy, self._traits, self.executor.clock()
+        failure = Failure.of(error, policy.errors, self.backoff)
+        failure = replace(failure, message=self.scrub(failure.message))
+        if failure.unexpected and policy.errors is ErrorsMode.IGNORED:
+            return Outcome(retries.succeeded(self.attempts, now), None, failure, seconds)
+        delay = max(failure.delay, traits.min_delay) if traits.retried and failure.delay is not None else None
+        attempts = retries.failed(self.attempts, failure.message, delay, policy.limits, now)
+        return Outcome(attempts, None, failure, seconds)
 
-def _seconds(delay: Any, default: float) -> float:
-    if isinstance(delay, timedelta):
-        return delay.total_seconds()
-    return float(delay) if isinstance(delay, int | float) else 0.0 if delay is None else default
+    def report(self, outcome: Outcome) -> None:
+        """Log the outcome, and tell the observers."""
+        attempts, failure, traits = outcome.attempts, outcome.failure, self._traits
+        logger = self.logger(outcome=attempts.state)
+        if failure is None:
+            logger.log(traits.success_level, "Succeeded in %.3fs", outcome.seconds)
+        else:
+            level, news = traits.final_failure[0], traits.final_failure[1].format_map(self.own)
+            if attempts.state is State.SUCCEEDED:
+                level, news = logging.WARNING, "Failed, which is ignored"
+            elif attempts.due is not None:
+                level, news = logging.WARNING, f"Next try in {max(0.0, attempts.due - self.executor.clock()):.3g}s"
+            level = logging.ERROR if failure.unexpected and attempts.error else level
+            traceback = failure.error if failure.unexpected else None
+            logger.log(level, "%s: %s", news, attempts.error or failure.message, exc_info=traceback)
+        if traits.observed:
+            target, name, reason = self.about, self.fields["handler"], self.fields["reason"]
+            seq, seconds = self.own.get("seq", 0), outcome.seconds
+            attempt = Attempt(target.resource, target.body, name, reason, seq, seconds, attempts, traits.recurring)
+            for observer in self.executor.observers:
+                observer.attempted(attempt)
+
+    def _keep_patch_anyway(self, keep: Keep, error: BaseException) -> None:
+        """A handler that fails may still say why in its patch."""
+        try:
+            keep(own_patch(self.own.get("patch")), None)
+        except PermanentError as problem:
+            if problem.args != error.args:
+                self.logger().error("Its patch is dropped: %s", problem)

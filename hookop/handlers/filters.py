@@ -1,7 +1,7 @@
 """Which objects and changes a handler is for."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -10,7 +10,7 @@ from typing import Any, Final
 from hookop.core.baseline import UNKNOWN
 from hookop.core.documents import annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
-from hookop.handlers.signatures import Function, Signature
+from hookop.handlers.signatures import Function, Signature, required_names
 
 
 class Presence(Enum):
@@ -46,9 +46,13 @@ class Filter:
         """Its `when` judges a change, so it says nothing about an object at rest."""
         return self.when is not None and not {"old", "new", "diff", "reason"}.isdisjoint(self.when.names)
 
-    def asks_for(self, names: Collection[str]) -> bool:
-        callbacks = filter(callable, (*self.labels.values(), *self.annotations.values(), self.value))
-        return any(each.asks_for(names) for each in (self.when, *map(_after_first, callbacks)) if each)
+    @property
+    def signatures(self) -> list[Signature]:
+        """Of its functions, less the value that most are given first."""
+        callbacks = filter(
+            callable, (*self.labels.values(), *self.annotations.values(), self.value, self.old, self.new)
+        )
+        return [*filter(None, [self.when]), *map(_after_first, callbacks)]
 
     def selects(self, arguments: Arguments) -> bool:
         if not self.selects_metadata(arguments):
@@ -95,7 +99,8 @@ def _after_first(fn: Function) -> Signature:
     wants_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     names = tuple(parameter.name for parameter in parameters[1:])
     taken = frozenset(parameter.name for parameter in parameters[:1])
-    return Signature(fn, names, (), wants_all, is_async=False, taken=taken)
+    required = required_names(fn, parameters[1:])
+    return Signature(fn, names, required, wants_all, is_async=False, taken=taken)
 
 
 def not_(fn: Callable[..., bool]) -> Callable[..., bool]:

@@ -1,4 +1,4 @@
-"""What the reconciler tells whoever keeps metrics, events or a history."""
+"""What the executor and the reconciler tell whoever keeps metrics, events or a history."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ class Attempt:
     seq: int
     seconds: float
     outcome: Attempts
+    recurring: bool
 
 
 class Observer:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
-from hookop.handlers.execution import ErrorsMode
+from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.filters import MetaFilter
 from hookop.handlers.registry import OperatorRegistry
 
@@ -67,10 +67,9 @@ class ResumeOptions(HandlerOptions, total=False):
     deleted: bool | None
 
 
-class SyncOptions(ObjectOptions, total=False):
+class SyncOptions(HandlerOptions, total=False):
     children: Sequence[str] | Mapping[str, str]
     related: Mapping[str, Callable[..., Any]]
-    backoff: float | None
 
 
 class _Background(HandlerOptions, total=False):

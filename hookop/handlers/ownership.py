@@ -103,6 +103,6 @@ def _owner(given: Any) -> Any:
             raise TypeError(f"the owner must be one object, not {len(owners)}")
         return owners[0]
     call = current_call.get(None)
-    if call is None or call.subject is None:
+    if call is None or call.target is None:
         raise LookupError("outside an object's handler, give the owner")
     return call.body

@@ -1,35 +1,12 @@
 """All that an operator has declared."""
 
-from collections.abc import Mapping
-
 from hookop.errors import DeclarationError
-from hookop.handlers.arguments import ATTEMPT_NAMES, CHANGE_NAMES, OBJECT_NAMES, OPERATOR_NAMES
-from hookop.handlers.declarations import Declaration, HandlerKind
+from hookop.handlers.declarations import Declaration
+from hookop.handlers.kinds import TRAITS, HandlerKind
 from hookop.handlers.signatures import describe
 
-CHANGE_KINDS = (HandlerKind.CREATE, HandlerKind.UPDATE, HandlerKind.FIELD, HandlerKind.DELETE, HandlerKind.RESUME)
-BACKGROUND_KINDS = (HandlerKind.TIMER, HandlerKind.DAEMON)
-ADMISSION_KINDS = (HandlerKind.MUTATE, HandlerKind.VALIDATE)
-LOOP_KINDS = (HandlerKind.EVENT, HandlerKind.INDEX, *BACKGROUND_KINDS)
-"""Those that need the watch loop in their own process."""
-
-_REVIEW_NAMES = frozenset({"operation", "subresource", "dryrun", "userinfo", "headers", "warnings"})
 # An index under one of these names would be hidden by the argument. `cache` gives way to it.
-_NO_INDEX_NAMES = (OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES) - {"cache"}
-
-_ARGUMENTS: Mapping[HandlerKind, frozenset[str]] = {
-    **dict.fromkeys((*CHANGE_KINDS, HandlerKind.SUB), OBJECT_NAMES | ATTEMPT_NAMES | CHANGE_NAMES),
-    HandlerKind.SYNC: OBJECT_NAMES | {"children", "related", "seq", "patch", "retry"},
-    **dict.fromkeys(
-        (HandlerKind.STARTUP, HandlerKind.READY, HandlerKind.CLEANUP, HandlerKind.PROBE, HandlerKind.LOGIN),
-        OPERATOR_NAMES | ATTEMPT_NAMES,
-    ),
-    HandlerKind.EVENT: OBJECT_NAMES | ATTEMPT_NAMES | {"event", "type", "patch"},
-    HandlerKind.INDEX: OBJECT_NAMES | ATTEMPT_NAMES,
-    HandlerKind.TIMER: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
-    HandlerKind.DAEMON: OBJECT_NAMES | ATTEMPT_NAMES | {"patch", "stopped"},
-    **dict.fromkeys(ADMISSION_KINDS, OBJECT_NAMES | ATTEMPT_NAMES | _REVIEW_NAMES | {"old", "new", "diff", "patch"}),
-}
+_NO_INDEX_NAMES = TRAITS[HandlerKind.UPDATE].arguments - {"cache"}
 
 
 class OperatorRegistry:
@@ -56,8 +33,11 @@ def declared(registry: OperatorRegistry, *kinds: HandlerKind) -> list[Declaratio
     return [each for each in registry._declarations if not kinds or each.kind in kinds]
 
 
-def check(registry: OperatorRegistry) -> None:
-    """Find what can be found without a cluster."""
+def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
+    """Find what can be found without a cluster. A process that only answers a loop elsewhere has no watch."""
+    if not has_watch and (local := [f"on.{each.kind} {each.id!r}" for each in declared(registry) if each.traits.local]):
+        names = ", ".join(dict.fromkeys(local))
+        raise DeclarationError(f"These handlers need the watch in their own process, so use `hookop run`: {names}.")
     for complaint in registry._unapplied.values():
         raise DeclarationError(complaint)
     seen: dict[object, Declaration] = {}
@@ -65,22 +45,11 @@ def check(registry: OperatorRegistry) -> None:
     if taken := sorted(indices & _NO_INDEX_NAMES):
         raise DeclarationError(f"An index cannot be named {taken[0]!r}, as an argument is: give it another id=.")
     for declaration in declared(registry):
-        declaration.check_arguments(arguments_of(declaration.kind) | indices)
-        if declaration.kind in (*CHANGE_KINDS, HandlerKind.INDEX, *BACKGROUND_KINDS):
-            family = None if declaration.kind in CHANGE_KINDS else declaration.kind
+        declaration.check_arguments(indices)
+        if declaration.traits.unique_id:
+            family = None if declaration.traits.reasons else declaration.kind
             first = seen.setdefault((family, declaration.selector, declaration.id), declaration)
             check_same_function(first, declaration)
-
-
-def check_needs_no_loop(registry: OperatorRegistry) -> None:
-    """For a process that only answers a loop elsewhere."""
-    if found := [f"on.{each.kind} {each.id!r}" for each in declared(registry, *LOOP_KINDS)]:
-        names = ", ".join(dict.fromkeys(found))
-        raise DeclarationError(f"These handlers need the watch in their own process, so use `hookop run`: {names}.")
-
-
-def arguments_of(kind: HandlerKind) -> frozenset[str]:
-    return _ARGUMENTS[kind]
 
 
 def check_same_function(first: Declaration, second: Declaration) -> None:

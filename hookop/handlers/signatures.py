@@ -3,7 +3,7 @@
 import dis
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,12 +43,16 @@ class Signature:
         return cls(
             fn,
             names=tuple(parameter.name for parameter in named),
-            # A decorator may supply arguments of its own.
-            required=() if _wraps(fn) else tuple(p.name for p in named if p.default is p.empty),
+            required=required_names(fn, named),
             wants_all=rest is not None and _may_read(fn, rest),
             is_async=is_async(fn),
             spec_model=next((model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
+
+
+def required_names(fn: Function, parameters: Iterable[inspect.Parameter]) -> tuple[str, ...]:
+    """None for a wrapped function, as its decorator may supply arguments of its own."""
+    return () if _wraps(fn) else tuple(p.name for p in parameters if p.kind in _NAMED and p.default is p.empty)
 
 
 def name_of(fn: Function) -> str:
@@ -77,3 +81,15 @@ def _may_read(fn: Function, variable: str) -> bool:
         return True
     operands = (instruction.argval for instruction in dis.get_instructions(fn))
     return any(variable == each or (isinstance(each, tuple) and variable in each) for each in operands)
+
+
+def taking(parameters: Iterable[inspect.Parameter], fn: Function) -> Function:
+    """`fn` with a signature of these parameters, all by keyword, for a library that reads signatures."""
+
+    def call(**given: Any) -> Any:
+        return fn(**given)
+
+    by_keyword = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    call.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in by_keyword}
+    return call

@@ -5,7 +5,8 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
 from hookop.errors import DeclarationError
-from hookop.handlers.declarations import Declaration, HandlerKind, check_options
+from hookop.handlers.declarations import Declaration, check_options
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.options import SubOptions
 from hookop.handlers.signatures import Function
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from hookop.core.documents import Object
+from hookop.errors import OperatorError
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
+from hookop.kube.retry import retry_transient
+from hookop.logs import log
 
 _AUTHORIZATION = "/apis/authorization.k8s.io/v1"
 
@@ -47,23 +51,37 @@ class Permission:
 async def lacking(client: Client, permissions: Iterable[Permission]) -> list[Permission]:
     """Those that the client's own identity does not have."""
     missing = []
-    for permission in permissions:
-        review = await client.post(f"{_AUTHORIZATION}/selfsubjectaccessreviews", {"spec": permission.attributes})
-        if not review["status"].get("allowed"):
+    for permission in dict.fromkeys(permissions):
+        review = partial(client.post, f"{_AUTHORIZATION}/selfsubjectaccessreviews", {"spec": permission.attributes})
+        if not (await retry_transient("check permissions", review))["status"].get("allowed"):
             missing.append(permission)
     return missing
 
 
+async def require(client: Client, permissions: Iterable[Permission]) -> None:
+    verbs: dict[str, list[str]] = {}
+    for permission in await lacking(client, permissions):
+        verbs.setdefault(permission.target, []).append(permission.verb)
+    if verbs:
+        missing = "; ".join(f"{', '.join(names)} {target}" for target, names in verbs.items())
+        raise OperatorError(f"The operator lacks permission to: {missing}.")
+
+
 async def own_username(client: Client) -> str | None:
     """None where the cluster does not tell."""
-    try:
-        review = await client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-    except ApiError as error:
-        if error.code not in (403, 404):
-            raise
-        return None
-    username: str | None = review["status"]["userInfo"].get("username")
-    return username
+
+    async def ask() -> str | None:
+        try:
+            review = await client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+            log.warning("The cluster refuses a SelfSubjectReview, so bookkeeping is known by field manager alone")
+            return None
+        username: str | None = review["status"]["userInfo"].get("username")
+        return username
+
+    return await retry_transient("ask for its own name", ask)
 
 
 async def authenticate(client: Client, token: str) -> Object | None:

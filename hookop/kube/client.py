@@ -42,13 +42,12 @@ class Client:
     def __init__(
         self,
         login: Login,
-        *,
         connect_timeout: float = 10,
         request_timeout: float = 30,
+        on_response: Callable[[str, str, int | None], None] = lambda server, method, code: None,
     ) -> None:
-        self._login = login
-        self.on_response: Callable[[str, int | None], None] = lambda method, code: None
-        """Told of each request: its method, and the status or None where no answer came."""
+        """`on_response` is told of each request. The status is None where no answer came."""
+        self.login, self._on_response = login, on_response
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
         self._logging_in = asyncio.Lock()
         self._transports: list[RESTClientObject] = []
@@ -57,7 +56,7 @@ class Client:
         self.credentials: Credentials
 
     async def __aenter__(self) -> Self:
-        self._adopt(await self._login())
+        self._adopt(await self.login())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -135,14 +134,14 @@ class Client:
             if response.status == 401 and await self._renew(used):
                 response.release()
                 response = await self._request(method, path, query, headers, data, limit)
-            self.on_response(method, response.status)
+            self._on_response(self.credentials.server, method, response.status)
             async with response:
                 if response.status >= 300:
                     raise await _api_error(response)
                 yield response
         except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
             if response is None:
-                self.on_response(method, None)
+                self._on_response(self.credentials.server, method, None)
             if isinstance(error, aiohttp.SocketTimeoutError):
                 raise SilenceError(f"{self.credentials.server} sent nothing for {limit.sock_read:g}s") from None
             problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
@@ -179,7 +178,7 @@ class Client:
         async with self._logging_in:
             if self.credentials is used and time.monotonic() - self._logged_in_at >= _MIN_LOGIN_INTERVAL:
                 try:
-                    self._adopt(await self._login())
+                    self._adopt(await self.login())
                 except OperatorError as error:
                     self._logged_in_at = time.monotonic()
                     log.warning("Keeping the old credentials: %s", error)
@@ -200,6 +199,11 @@ class Client:
         except OSError as error:
             raise OperatorError(f"Cannot load the certificates for {credentials.server}: {error}") from None
         self.credentials, self._transport_key, self._logged_in_at = credentials, key, time.monotonic()
+
+
+def timestamp(moment: float) -> str:
+    """As Kubernetes spells a time."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def _spelled_as_in_go(encoded: bytes) -> bytes:

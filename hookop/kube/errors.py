@@ -1,6 +1,5 @@
-"""How a request to the API server fails, and how long to wait before the next."""
+"""How a request to the API server fails."""
 
-import random
 import re
 from typing import Any
 
@@ -40,8 +39,4 @@ class ApiError(KubeError):
         """The server's trouble rather than the request's."""
         return self.code in (408, 429) or self.code >= 500
 
-
-def backoff(failures: int, first: float, most: float, error: Exception | None = None) -> float:
-    """Doubles with each failure, with jitter so that replicas and objects spread out; never before Retry-After."""
-    delay = min(first * 2.0 ** min(failures - 1, 20), most) * random.uniform(0.8, 1.0)
-    return max(delay, getattr(error, "retry_after", None) or 0)
+    passing = transient

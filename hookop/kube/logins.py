@@ -1,15 +1,39 @@
 """Credentials from what an `on.login` handler returned."""
 
+import asyncio
 import base64
 import math
 import os
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC
 
 from hookop.errors import OperatorError
 from hookop.kube._kubernetes_asyncio import Configuration, load_kube_config_from_dict
 from hookop.kube.connection_info import ConnectionInfo
 from hookop.kube.credentials import Credentials
+
+
+class HandlerLogin:
+    """A Login for clients on any event loop. The handlers run on the one on which this is made."""
+
+    def __init__(self, ask: Callable[[], Awaitable[ConnectionInfo]]) -> None:
+        self._ask = ask
+        self._loop, self._asking = asyncio.get_running_loop(), asyncio.Lock()
+        self._latest: Credentials | None = None
+        self._given_to: set[asyncio.AbstractEventLoop] = set()
+
+    async def __call__(self) -> Credentials:
+        work = self._credentials(asyncio.get_running_loop())
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def _credentials(self, asker: asyncio.AbstractEventLoop) -> Credentials:
+        async with self._asking:
+            # Whoever has had these already was refused with them. The others share one login.
+            if self._latest is None or asker in self._given_to or time.time() >= self._latest.renew_at:
+                self._latest, self._given_to = await credentials_of(await self._ask()), set()
+            self._given_to.add(asker)
+            return self._latest
 
 
 async def credentials_of(info: ConnectionInfo) -> Credentials:

@@ -4,17 +4,16 @@ import asyncio
 import concurrent.futures
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hookop.handlers.arguments import Environment
 from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry, get_default_registry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
 
 if TYPE_CHECKING:
-    from hookop.manager.manager import Operator
+    from hookop.manager.manager import Manager
 
 Flag = asyncio.Event | threading.Event | asyncio.Future[Any] | concurrent.futures.Future[Any]
 
@@ -35,31 +34,37 @@ async def operator(
 
     `options` are the flags of `hookop run`, as in `standalone=True`. Logging and signals are left to the caller.
     """
-    from hookop.manager.manager import Operator
+    from hookop.manager.manager import Manager
     from hookop.options import Options
 
     check_options("hookop.operator", options, Options.__dataclass_fields__)
     chosen = Options(namespaces=[namespaces] if isinstance(namespaces, str) else list(namespaces), **options)
-    environment = Environment(settings or OperatorSettings(), Memo() if memo is None else memo)
-    await run_between(Operator(registry or get_default_registry(), chosen, environment), stop_flag, ready_flag)
+    manager = Manager(registry or get_default_registry(), chosen, settings=settings, memo=memo)
+    await run_between(manager, stop_flag, ready_flag)
 
 
 def run(**options: Any) -> None:
     """`operator` on an event loop of its own. In the main thread, SIGTERM and Ctrl-C stop it."""
-
-    async def main() -> None:
-        task = asyncio.create_task(operator(**options))
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
-
-    asyncio.run(main())
+    asyncio.run(until_signalled(operator(**options)))
 
 
-async def run_between(built: "Operator", stop_flag: Flag | None, ready_flag: Flag | None) -> None:
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """In the main thread, SIGTERM and Ctrl-C cancel the work, which is then no error."""
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    for number in numbers:
+        loop.add_signal_handler(number, task.cancel)
+    try:
+        await task
+    except asyncio.CancelledError:
+        if (own := asyncio.current_task()) and own.cancelling():
+            raise
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
+async def run_between(built: "Manager", stop_flag: Flag | None, ready_flag: Flag | None) -> None:
     """A cancellation stops it as the flag does, storing what handlers have done; a second one does not wait."""
     stop = asyncio.Event()
     relays = [

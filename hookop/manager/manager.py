@@ -1,207 +1,174 @@
-"""An operator's life: start up, serve, reconcile, and stop without losing an outcome."""
+"""A process's life, from top to bottom: it starts up, serves, leads, and stops without losing an outcome."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from hookop.controller.controller import Controller
-from hookop.controller.reflector import Timing
-from hookop.controller.scope import WatchScope
-from hookop.controller.store import Key
+from hookop.assembly import Assembly, OutdatedAssemblyError, Replica
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object
+from hookop.core.documents import Path
 from hookop.core.essence import parse_field
-from hookop.core.resources import Resource
-from hookop.election.leader import leading, needed_to_lead
+from hookop.election.leader import elected, needed_to_lead
 from hookop.errors import OperatorError
-from hookop.handlers import registry as registries
-from hookop.handlers.arguments import Environment
+from hookop.handlers import lifecycle
 from hookop.handlers.cache import Cache
-from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import HandlerKind
-from hookop.handlers.lifecycle import run_activity
-from hookop.handlers.registry import OperatorRegistry
-from hookop.kube.access import Permission
+from hookop.handlers.execution import Executor
+from hookop.handlers.indices import Index
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.objects import Memos
+from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.settings import ExecutionSettings, OperatorSettings
+from hookop.handlers.threads import Threads
+from hookop.handlers.types import Memo
+from hookop.kube import access
 from hookop.kube.client import Client
-from hookop.kube.credentials import DefaultLogin
-from hookop.kube.errors import KubeError
+from hookop.kube.credentials import DefaultLogin, Login
+from hookop.kube.discovery import first_contact
+from hookop.kube.logins import HandlerLogin
 from hookop.logs import log
+from hookop.manager.dialect import Dialect
+from hookop.manager.modes import RUN, Mode, Process, watch_mode
 from hookop.options import Options
-from hookop.protocol import Reconcile
-from hookop.reconciler.passes import Services
-from hookop.reconciler.reconciler import Reconciler
-from hookop.runtime import preflight
-from hookop.runtime.children import Children
-from hookop.runtime.features import Feature, Parts
-from hookop.runtime.observing import Observing
-from hookop.runtime.reacting import Reacting
-from hookop.runtime.serving import Serving, serving
+from hookop.part import Part
+from hookop.remote.client import RemoteReconciler
+from hookop.server.https import serving
 from hookop.server.state import ServerState
-from hookop.tasks import until, within
-from hookop.telemetry.watchdog import Watchdog
+from hookop.tasks import alongside, beside, until, within
+from hookop.telemetry import watchdog
+from hookop.telemetry.health import Health
+from hookop.telemetry.metrics import Metrics
+from hookop.telemetry.monitor import gauges
+from hookop.telemetry.recorder import EventRecorder
 
 # After the handlers' grace period, for storing what they did.
 _STORING_SECONDS = 3
 
 
-class Operator:
+class Manager:
     def __init__(
         self,
         registry: OperatorRegistry,
         options: Options,
-        environment: Environment | None = None,
-        more_features: Sequence[Callable[[Parts], Feature]] = (),
+        mode: Mode = RUN,
+        *,
+        settings: OperatorSettings | None = None,
+        memo: Memo | None = None,
+        dialect: Dialect | None = None,
     ) -> None:
-        login = DefaultLogin(options.kubeconfig, options.context)
-        self.parts = parts = Parts(registry, options, environment or Environment(), login)
-        parts.environment.shared["cache"] = Cache(parts.cache)
-        self.settings = parts.environment.settings
-        # Each wraps those before it, so what observes sees every reply whole.
-        self.features = [feature(parts) for feature in (*more_features, Children, Reacting, Observing, Watchdog)]
-        self.serving: Serving | None = None
+        self._registry, self._options, self._mode, self._dialect = registry, options, mode, dialect or Dialect()
+        self._settings, self._declared = settings or OperatorSettings(), partial(declared, registry)
+        self.replica = Replica()
+        self.process: Process | None = None
+        """Set once it listens."""
         self.ready = asyncio.Event()
         """Set once the objects of the first list have had their first pass, and `on.ready` has run."""
-
-    @property
-    def options(self) -> Options:
-        return self.parts.options
+        self._recorder = EventRecorder(self._settings)
+        shared: dict[str, object] = {each.id: Index() for each in self._declared(HandlerKind.INDEX)}
+        shared.setdefault("cache", Cache(self.replica.stores))
+        # For the operator's own handlers. Those of objects get a copy, once the settings are final.
+        self._executor = Executor(
+            settings=self._settings, memos=Memos(memo), shared=shared, post_event=self._recorder.post
+        )
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run until `stop` is set. Raises OperatorError where it cannot start or go on."""
-        registries.check(self.parts.registry)
-        await until(stop, self._activities(HandlerKind.STARTUP))
-        execution = self.settings.execution
-        threads = ThreadPoolExecutor(execution.max_workers or execution.concurrency, "hookop-handler")
-        self.parts.environment.executor = threads
-        try:
-            async with contextlib.AsyncExitStack() as stack:
-                if not stop.is_set() and await until(stop, self._prepare(stack)):
-                    await self._work(stop)
-        except ExceptionGroup as group:
-            if explained := group.subgroup(OperatorError):
-                raise _first(explained) from None
-            raise
-        finally:
-            await within(execution.shutdown_grace, self._activities(HandlerKind.CLEANUP, fatal=False))
-            threads.shutdown(wait=False, cancel_futures=True)
+        self._mode.check(self._registry)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._executor.threads.close)
+            for declaration in self._declared(HandlerKind.STARTUP):
+                await until(stop, lifecycle.run_to_end(self._executor, declaration))
+            stack.push_async_callback(self._clean_up)
+            self.process = process = await until(stop, self._start(stack))
+            while process and (assembly := await until(stop, self._mode.assemble(process))):
+                with contextlib.suppress(OutdatedAssemblyError):
+                    await self._operate(process, assembly, stop)
 
-    async def _prepare(self, stack: contextlib.AsyncExitStack) -> bool:
-        parts, network = self.parts, self.settings.networking
-        for feature in self.features:
-            await feature.configured()
-        parts.identity = self._identity()
-        client = Client(parts.login, connect_timeout=network.connect_timeout, request_timeout=network.request_timeout)
-        parts.client = await stack.enter_async_context(client)
-        await preflight.first_contact(client)
-        parts.state = ServerState(
-            parts.identity,
-            parts.login,
-            asyncio.get_running_loop(),
-            parts.environment,
-            self.options.reconcile_token_file,
-        )
-        for feature in self.features:
-            await stack.enter_async_context(feature.connected())
-        self.serving = await stack.enter_async_context(serving(self.options, client, parts.state))
-        parts.catalog = parts.state.catalog = await preflight.wait_for_kinds(client, parts.registry)
-        parts.coverage = self._coverage(parts.catalog)
-        for feature in self.features:
-            await feature.resolved()
-        await preflight.require(client, [*self._permissions(), *self.serving.permissions(parts.coverage)])
-        await self.serving.register(parts.coverage)
-        return True
+    async def _start(self, stack: contextlib.AsyncExitStack) -> Process:
+        """Log in and listen. Probes and the stamp are answered from here on."""
+        settings, dialect, replica, recorder = self._settings, self._dialect, self.replica, self._recorder
+        options = await dialect.configure(self._options)
+        identity = Identity(options.name, settings.persistence.finalizer)
+        threads = Threads(settings.execution.max_workers or settings.execution.concurrency, dialect.thread_pool())
+        stack.callback(threads.close)
+        executor = replace(self._executor, threads=threads, redact=_redacted(settings))
 
-    def _permissions(self) -> list[Permission]:
-        written = {handlers.resource for handlers in self.parts.catalog if handlers.written}
-        return [
-            *preflight.needed_to_watch(self.parts.coverage, written.__contains__),
-            *needed_to_lead(self.parts),
-            *(permission for feature in self.features for permission in feature.permissions()),
-        ]
+        login: Login = DefaultLogin(options.kubeconfig, options.context)
+        if logins := self._declared(HandlerKind.LOGIN):
+            login = HandlerLogin(partial(lifecycle.connection_info, executor, logins))
+        metrics, network = Metrics(partial(gauges, replica, recorder)), settings.networking
+        client = Client(login, network.connect_timeout, network.request_timeout, metrics.responded)
+        await first_contact(await stack.enter_async_context(client))
 
-    async def _work(self, stop: asyncio.Event) -> None:
-        async with leading(self.parts, stop) as leads:
-            if leads:
-                await self._reconcile(stop)
+        health = Health(settings, client, replica, lifecycle.Probes(executor, self._declared(HandlerKind.PROBE)))
+        options = await stack.enter_async_context(dialect.connected(options, client, health))
+        await stack.enter_async_context(recorder.sending(client, identity.manager))
+        await stack.enter_async_context(beside(health.run()))
+        stack.enter_context(watchdog.watching(self._registry))
+        loop, token_file = asyncio.get_running_loop(), options.reconcile_token_file
+        state = ServerState(identity, Client(login), loop, token_file, replica, services=[health, metrics])
+        https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
+        return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder)
 
-    async def _reconcile(self, stop: asyncio.Event) -> None:
-        parts, reconcile = self.parts, self._build_reconciler()
-        controller = parts.controller = Controller(parts.client, parts.identity, reconcile, parts.coverage, parts.cache)
+    async def _operate(self, process: Process, assembly: Assembly, stop: asyncio.Event) -> None:
+        """Run the parts that every replica runs; win the election; run the rest."""
+        client, options, parts = process.client, process.options, assembly.parts
+        needed = [*assembly.context.scope.permissions(), *(each for part in parts for each in part.permissions())]
+        needed += [*process.https.permissions(), *needed_to_lead(client, options, assembly.lease)]
+        self.replica.assembly = assembly
+        await until(stop, access.require(client, needed))
+        async with _running([part for part in parts if not part.needs_leader]):
+            for part in parts:
+                await until(stop, part.prepare())
+            async with elected(client.login, options, assembly.lease, process.executor.threads, stop) as leads:
+                if leads:
+                    await self._lead(assembly, stop)
 
+    async def _lead(self, assembly: Assembly, stop: asyncio.Event) -> None:
         async def announce() -> None:
-            await controller.synced.wait()
-            parts.state.reconcile = reconcile
-            await controller.first_pass_done.wait()
-            await self._activities(HandlerKind.READY, fatal=False)
+            await assembly.context.informers.first_list.done.wait()
+            await lifecycle.run_all(self._executor, self._declared(HandlerKind.READY))
             log.info("Ready: every object has had its first pass")
             self.ready.set()
 
-        async with contextlib.AsyncExitStack() as stack:
-            for feature in self.features:
-                await stack.enter_async_context(feature.reconciling())
-            async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(controller.run()), tasks.create_task(announce())]
-                try:
-                    await stop.wait()
-                    await self._drain()
-                finally:
-                    parts.state.reconcile = None
-                    parts.reconciler.abort()
-                    for task in running:
-                        task.cancel()
+        async def drain() -> None:
+            for part in assembly.parts:
+                await part.drain()
 
-    def _build_reconciler(self) -> Reconcile:
-        parts = self.parts
-
-        async def read(resource: Resource, body: Object) -> Object | None:
-            with contextlib.suppress(KubeError):
-                return await parts.client.find(Key.of(resource, body).url)
-            return None
-
-        services = Services(parts.environment, parts.observer, read=read)
-        parts.reconciler = Reconciler(parts.catalog, parts.identity, services)
-        reconcile: Reconcile = parts.reconciler
-        for feature in self.features:
-            reconcile = feature.wrap(reconcile)
-        return reconcile
-
-    async def _drain(self) -> None:
-        grace = self.settings.execution.shutdown_grace
-        log.info("Stopping: running handlers have %gs to finish", grace)
-        self.parts.reconciler.drain(grace)
-
-        async def wind_down() -> None:
-            await within(grace, asyncio.gather(*(feature.draining() for feature in self.features)))
-            await self.parts.controller.drain()
-
-        if not await within(grace + _STORING_SECONDS, wind_down()):
-            log.warning("Stopping with work unfinished; it will be done after the next start")
-
-    async def _activities(self, kind: HandlerKind, *, fatal: bool = True) -> None:
-        for declaration in registries.declared(self.parts.registry, kind):
-            try:
-                await run_activity(declaration, self.parts.environment)
-            except OperatorError as error:
-                if fatal:
-                    raise
-                log.error("%s", error, exc_info=error.__cause__)
-
-    def _identity(self) -> Identity:
+        self.replica.leading = True
         try:
-            for path in self.settings.persistence.redact:
-                parse_field(path)
-        except (TypeError, ValueError) as error:
-            raise OperatorError(f"settings.persistence.redact: {error}.") from None
-        return Identity(self.options.name, self.settings.persistence.finalizer)
+            async with _running([part for part in assembly.parts if part.needs_leader]), alongside(announce()):
+                await stop.wait()
+                if not await within(self._settings.execution.shutdown_grace + _STORING_SECONDS, drain()):
+                    log.warning("Stopping with work unfinished; it will be done after the next start")
+        finally:
+            self.replica.leading = False
 
-    def _coverage(self, catalog: Catalog) -> WatchScope:
-        watching = self.settings.watching
-        silence = watching.client_timeout or watching.server_timeout + 5
-        timing = Timing(watching.server_timeout, silence, watching.page_size)
-        resources = [handlers.resource for handlers in catalog if handlers.watched]
-        return WatchScope(resources, self.options.namespaces, self.settings.execution.concurrency, timing)
+    async def _clean_up(self) -> None:
+        handlers = lifecycle.run_all(self._executor, self._declared(HandlerKind.CLEANUP))
+        await within(self._settings.execution.shutdown_grace, handlers)
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+async def run_watch(remote: RemoteReconciler, options: Options, stop: asyncio.Event) -> None:
+    """`hookop watch`. The handlers run elsewhere and keep their outcomes, so at a stop only writes are waited for."""
+    settings = OperatorSettings(execution=ExecutionSettings(shutdown_grace=0))
+    async with remote:
+        await Manager(OperatorRegistry(), options, watch_mode(remote), settings=settings).run(stop)
+
+
+@contextlib.asynccontextmanager
+async def _running(parts: Sequence[Part]) -> AsyncIterator[None]:
+    async with alongside(*(part.run() for part in parts)):
+        try:
+            yield
+        finally:
+            for part in parts:
+                part.abort()
+
+
+def _redacted(settings: OperatorSettings) -> list[Path]:
+    try:
+        return [parse_field(path) for path in settings.persistence.redact]
+    except (TypeError, ValueError) as error:
+        raise OperatorError(f"settings.persistence.redact: {error}.") from None

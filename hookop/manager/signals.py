@@ -1,6 +1,7 @@
 """Running an operator as the whole process."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -13,8 +14,6 @@ from typing import NoReturn
 def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """The first SIGTERM or Ctrl-C sets the event that `work` is given; a second ends the process at once."""
     import uvloop
-
-    from hookop.runtime.tuning import tune_process
 
     async def main() -> None:
         stop, loop, stopping = asyncio.Event(), asyncio.get_running_loop(), False
@@ -30,8 +29,8 @@ def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> Non
             signal.signal(number, signalled)  # not through the loop, which a handler may be blocking
         await work(stop)
 
-    tune_process()
-    # Not asyncio.run, which would wait for a sync handler that has outlasted its grace period.
+    _tune_interpreter()
+    # Not asyncio.run, which would wait for a plain handler that has outlasted its grace period.
     uvloop.new_event_loop().run_until_complete(main())
 
 
@@ -47,3 +46,11 @@ def exit_now(code: int) -> NoReturn:
     logging.shutdown()
     sys.stdout.flush()
     os._exit(code)
+
+
+def _tune_interpreter() -> None:
+    # A thread that wants the interpreter waits this long each time, and a review wants it several times.
+    sys.setswitchinterval(0.001)
+    # What start-up made lives for good, and a reconcile's garbage is freed by reference counts.
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 20)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from hookop.core.documents import Object, version_of
 from hookop.core.plan import Resumes
 from hookop.core.progress import Progress
-from hookop.handlers.types import Memo
 from hookop.reconciler.outbox import Outbox
 from hookop.reconciler.passes import Pass
 from hookop.reconciler.self_writes import SelfWriteBackoff
@@ -27,7 +26,6 @@ class InFlight:
     contested: int | None = None
     """The hash of a stored progress that a write, ours or an earlier process's, may be on its way to replace."""
     echo: SelfWriteBackoff | None = None
-    memo: Memo | None = None
     complaint: str | None = None
     terminating: bool = False
     version: int = 0

@@ -5,13 +5,13 @@ from typing import Any
 
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
-from hookop.core.progress import Attempts
 from hookop.core.snapshot import Snapshot, View
-from hookop.handlers.arguments import Arguments, Environment, HandlerObject, Lazy, copy_of
+from hookop.handlers.arguments import Arguments, Lazy, copy_of
 from hookop.handlers.catalog import Handler
-from hookop.handlers.declarations import Declaration, HandlerKind
-from hookop.handlers.execution import attempt_arguments
-from hookop.handlers.types import Patch
+from hookop.handlers.declarations import Declaration
+from hookop.handlers.execution import Call, Executor
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.objects import HandlerObject
 
 _ON_A_CHANGE = (HandlerKind.UPDATE, HandlerKind.FIELD)
 
@@ -19,8 +19,8 @@ _ON_A_CHANGE = (HandlerKind.UPDATE, HandlerKind.FIELD)
 class Matcher:
     """Implements the core's `Filters`. A filter that raises counts as a match, and then as the handler's failure."""
 
-    def __init__(self, environment: Environment, subject: HandlerObject, snapshot: Snapshot, now: float) -> None:
-        self._environment, self._subject, self._snapshot, self._now = environment, subject, snapshot, now
+    def __init__(self, executor: Executor, target: HandlerObject, snapshot: Snapshot) -> None:
+        self.executor, self.target, self.snapshot = executor, target, snapshot
         self._selected: dict[tuple[str, Reason], list[Declaration]] = {}
         self._errors: dict[Declaration, Exception] = {}
 
@@ -43,7 +43,7 @@ class Matcher:
         )
 
     def need_finalizer(self, handler: Handler) -> bool:
-        required = (d for d in handler.by_reason[Reason.DELETE] if not d.options.get("optional"))
+        required = (d for d in handler.by_reason[Reason.DELETE] if not d.optional)
         return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in required)
 
     def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, Exception | None]:
@@ -59,7 +59,7 @@ class Matcher:
         return self._selects(declaration, reason, None if reason is Reason.CREATE else self._view(declaration).value)
 
     def _selects(self, declaration: Declaration, reason: Reason, old: Any) -> bool:
-        if reason is Reason.RESUME and self._snapshot.terminating and not declaration.options.get("deleted"):
+        if reason is Reason.RESUME and self.snapshot.terminating and not declaration.deleted:
             return False
         rule = declaration.filter
         if declaration.path and declaration.kind not in _ON_A_CHANGE:
@@ -74,23 +74,14 @@ class Matcher:
         return self._ask(declaration, reason, old, lambda call: rule.accepts(old, new, call))
 
     def _ask(self, declaration: Declaration, reason: Reason, old: Any, question: Callable[[Arguments], bool]) -> bool:
-        arguments = Arguments(
-            self._environment,
-            self._subject,
-            param=declaration.param,
-            patch=Lazy(Patch),
-            **attempt_arguments(Attempts(), self._now),
-            **change_arguments(reason, self._view(declaration), old),
-        )
-        try:
-            return question(arguments)
-        except Exception as error:
-            error.add_note("This was raised by one of the handler's filters.")
-            self._errors[declaration] = error
-            return True
+        call = Call(self.executor, declaration, self.target, **change_arguments(reason, self._view(declaration), old))
+        answer = call.ask(question)
+        if call.filter_error:
+            self._errors[declaration] = call.filter_error
+        return bool(answer)
 
     def _view(self, declaration: Declaration) -> View:
-        return self._snapshot.view(declaration.path, declaration.id)
+        return self.snapshot.view(declaration.path, declaration.id)
 
 
 def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from hookop.core.progress import Attempts, Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.storage import NewerProgressError, UnreadableProgressError
-from hookop.handlers.arguments import HandlerObject
 from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.objects import HandlerObject
 from hookop.reconciler.passes import NOUNS
 
 
@@ -28,7 +28,7 @@ def recovery_hint(error: Exception, snapshot: Snapshot, resource: Resource) -> s
     )
 
 
-def superseded(subject: HandlerObject, snapshot: Snapshot, progress: Progress | None, resumes: Resumes) -> None:
+def superseded(target: HandlerObject, snapshot: Snapshot, progress: Progress | None, resumes: Resumes) -> None:
     """Rule 9: say what deletion has cut short."""
     if progress is None or progress.deletion:
         return
@@ -48,18 +48,18 @@ def superseded(subject: HandlerObject, snapshot: Snapshot, progress: Progress | 
     }
     for cause, tally in tallies.items():
         if tally.left:
-            subject.logger(seq=snapshot.seq).info("%s superseded by deletion: %s", NOUNS[cause], tally)
+            target.logger(seq=snapshot.seq).info("%s superseded by deletion: %s", NOUNS[cause], tally)
 
 
-def released(subject: HandlerObject, handlers: ResourceHandlers) -> None:
+def released(target: HandlerObject, handlers: ResourceHandlers) -> None:
     if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
-        subject.logger().warning("Released without cleanup: it no longer matches any delete handler's filters")
+        target.logger().warning("Released without cleanup: it no longer matches any delete handler's filters")
 
 
-def warn_of_name_clash(subject: HandlerObject, foreign_ids: Collection[str]) -> None:
+def warn_of_name_clash(target: HandlerObject, foreign_ids: Collection[str]) -> None:
     """For records that have appeared since this process started, which no upgrade can explain."""
     if foreign_ids:
-        subject.logger().warning(
+        target.logger().warning(
             "Another operator of the same name keeps progress here, for %s, and each undoes the other's. "
             "Give one of them a --name of its own.",
             ", ".join(sorted(foreign_ids)),

@@ -1,118 +1,235 @@
-"""Answers calls with what there is to store, and remembers each object between them."""
+"""The reconciler: each call sees an object's last pass through or plans the next, and says what to store."""
 
-import copy
-from collections.abc import Callable
-from functools import partial
+import asyncio
 
 from hookop.core import storage
-from hookop.core.annotations import Identity
+from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
 from hookop.core.declarations import Reason
 from hookop.core.documents import TooDeepError
-from hookop.core.essence import parse_field
+from hookop.core.plan import Plan, Situation, plan
+from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
-from hookop.handlers.arguments import HandlerObject
-from hookop.handlers.catalog import Catalog, ResourceHandlers
-from hookop.handlers.types import Memo
-from hookop.logs import ObjectLogger
+from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
+from hookop.handlers.execution import Executor
+from hookop.handlers.kinds import HandlerKind
+from hookop.kube.client import Client
+from hookop.logs import ObjectLogger, log
+from hookop.part import Part
 from hookop.protocol import ReconcileReply, ReconcileRequest
 from hookop.reconciler import messages
 from hookop.reconciler.in_flight import InFlight
-from hookop.reconciler.passes import Services
-from hookop.reconciler.reconciliation import Reconciliation
-from hookop.reconciler.replies import Verdict
+from hookop.reconciler.matcher import Matcher
+from hookop.reconciler.passes import Pass
+from hookop.reconciler.self_writes import SelfWriteBackoff, correct_echoes
 
-# Well inside Metacontroller's 10 s, and long enough that a quick pass is stored in one write.
+# Well inside the 10 s that a caller over HTTP waits, and long enough that a quick pass is stored in one write.
 PATIENCE = 2.0
 _STALE_RETRY = 0.5
+_NAMESAKE_POLL = 0.1
+# Kept free in the annotations, so that the stamp's counters can grow.
+_ROOM_FOR_COUNTERS = 256
 
 
 class UnknownKindError(LookupError):
     pass
 
 
-class Reconciler:
-    def __init__(self, catalog: Catalog, identity: Identity, services: Services, patience: float | None = None) -> None:
-        self.catalog, self._identity, self._services = catalog, identity, services
-        self._patience = PATIENCE if patience is None else patience
-        self._settings = services.environment.settings
-        self._redact = [parse_field(path) for path in self._settings.persistence.redact]
-        self._memories: dict[str, InFlight] = {}
-        self._draining = False
-        self.inherits: Callable[[ReconcileRequest], bool] = lambda request: not request.hookop or request.hookop.listed
-        """Whether an object existed when this process started reconciling."""
+class Reconciler(Part):
+    def __init__(
+        self,
+        catalog: Catalog,
+        identity: Identity,
+        executor: Executor,
+        client: Client | None = None,
+        patience: float | None = None,
+    ) -> None:
+        self._catalog, self._identity, self._client = catalog, identity, client
+        self.executor, self._execution = executor, executor.settings.execution
+        self.patience = PATIENCE if patience is None else patience
+        self._in_flight: dict[str, InFlight] = {}
+        self.passes: dict[tuple[object, ...], Pass] = {}
+        """Those that are running, by their objects' names."""
+        self.draining = False
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body = request.object
-        handlers = self.catalog.for_object(body)
+        handlers = self._catalog.for_object(body)
         if handlers is None:
             raise UnknownKindError(f"no handler is declared for {body.get('kind')} of {body.get('apiVersion')}")
-        if request.hookop and request.hookop.gone:
-            self._forget(body["metadata"]["uid"])
-            return Verdict().reply_to(request)
-        snapshot = Snapshot(body, self._identity, self._redact)
-        memory = self._memory(request, snapshot, handlers)
-        if request.hookop:
-            memory.outbox.settle(request.hookop)
+        if request.report.gone:
+            self.forget(body["metadata"]["uid"])
+            return request.reply()
+        snapshot = Snapshot(body, self._identity, self.executor.redact)
+        state = self._in_flight.get(snapshot.uid) or self._meet(snapshot, handlers, request.report.listed)
+        state.outbox.settle(request.report)
         if not handlers.written:  # it only watches this kind, whose annotations may be another operator's
-            return Verdict().reply_to(request)
-        if memory.is_stale(body, self._services.clock()):
-            return Verdict(delay=_STALE_RETRY).reply_to(request)
-        subject = HandlerObject(body, handlers.resource, partial(self.memo, snapshot.uid), snapshot.redact)
+            return request.reply()
+        if state.is_stale(body, self.executor.clock()):
+            return request.reply(delay=_STALE_RETRY)
         try:
-            visit = Reconciliation(self._services, request, snapshot, subject, handlers, memory)
-            verdict = await visit.decide(self._patience, may_begin=not self._draining)
-            memory.complaint = None
+            reply = await _Reconciliation(self, request, snapshot, handlers, state).answer()
+            state.complaint = None
         except (TooDeepError, storage.UnreadableProgressError, storage.NoRoomError) as error:
-            if (complaint := messages.recovery_hint(error, snapshot, handlers.resource)) != memory.complaint:
+            if (complaint := messages.recovery_hint(error, snapshot, handlers.resource)) != state.complaint:
                 ObjectLogger(body).error("%s", complaint)
-                self._services.observer.unreadable(handlers.resource, body, complaint)
-            memory.complaint, verdict = complaint, Verdict()
-        return verdict.reply_to(request)
+                for observer in self.executor.observers:
+                    observer.unreadable(handlers.resource, body, complaint)
+            state.complaint, reply = complaint, request.reply()
+        return reply
 
-    def memo(self, uid: str) -> Memo:
-        """The object's own memo, which starts as a shallow copy of the operator's."""
-        if (kept := self._services.environment.memos.get(uid)) is not None:
-            return kept
-        memory = self._memories.get(uid) or InFlight()
-        if memory.memo is None:
-            memory.memo = copy.copy(self._services.environment.memo)
-        return memory.memo
+    def start_pass(self, request: ReconcileRequest, planned: Plan[Handler], matcher: Matcher, state: InFlight) -> Pass:
+        client, name = self._client if self._execution.reread_status else None, _name_of(matcher.snapshot)
+        state.pass_ = self.passes[name] = Pass(planned, matcher, state.outbox, request.report.check_patch, client)
+        state.pass_.task.add_done_callback(lambda _: self.passes.pop(name))
+        return state.pass_
+
+    def forget(self, uid: str) -> None:
+        state = self._in_flight.pop(uid, None)
+        if state and state.pass_:
+            state.pass_.abandon(self._execution.cancellation_grace)
+            state.pass_ = None
+        self.executor.memos.forget(uid)
+        for observer in self.executor.observers:
+            observer.forgotten(uid)
 
     def resumes_left(self) -> int:
         """How many objects have a resume handler that has started and not finished."""
-        return sum(any(memory.resumes.values()) for memory in list(self._memories.values()))
+        return sum(any(state.resumes.values()) for state in list(self._in_flight.values()))
 
     def has_unstored(self) -> bool:
         """Whether a pass is running, or its outcome has not been seen stored."""
-        return any(memory.pass_ for memory in self._memories.values())
+        return any(state.pass_ for state in self._in_flight.values())
 
-    def drain(self, grace: float) -> None:
+    async def drain(self) -> None:
         """Start no more handlers; calls still collect the outcomes of those that are running."""
-        self._draining = True
-        for memory in self._memories.values():
-            if memory.pass_:
-                memory.pass_.abandon(grace)
+        log.info("Stopping: running handlers have %gs to finish", self._execution.shutdown_grace)
+        self.draining = True
+        for pass_ in self.passes.values():
+            pass_.abandon(self._execution.shutdown_grace)
 
     def abort(self) -> None:
-        """Cancel every running handler now."""
-        self._draining = True
-        for memory in self._memories.values():
-            if memory.pass_:
-                memory.pass_.abandon(None)
-                memory.pass_.task.cancel()
+        self.draining = True
+        for pass_ in self.passes.values():
+            pass_.abandon(None)
+            pass_.task.cancel()
 
-    def _memory(self, request: ReconcileRequest, snapshot: Snapshot, handlers: ResourceHandlers) -> InFlight:
-        memory = self._memories.get(snapshot.uid)
-        if memory is None:
-            memory = self._memories[snapshot.uid] = InFlight()
-            if self.inherits(request):
-                memory.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
-                memory.contested = hash(snapshot.progress_text)
-        return memory
+    def _meet(self, snapshot: Snapshot, handlers: ResourceHandlers, inherited: bool) -> InFlight:
+        state = self._in_flight[snapshot.uid] = InFlight()
+        self.executor.memos.track(snapshot.uid)
+        if inherited:  # it existed when this process started reconciling
+            state.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
+            state.contested = hash(snapshot.progress_text)
+        return state
 
-    def _forget(self, uid: str) -> None:
-        memory = self._memories.pop(uid, None)
-        if memory and memory.pass_:
-            memory.pass_.abandon(self._settings.execution.cancellation_grace)
-            memory.pass_ = None
-        self._services.observer.forgotten(uid)
+
+class _Reconciliation:
+    """One call. Raises TooDeepError, UnreadableProgressError or NoRoomError for an object that cannot be handled."""
+
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        request: ReconcileRequest,
+        snapshot: Snapshot,
+        handlers: ResourceHandlers,
+        state: InFlight,
+    ) -> None:
+        self._reconciler, self._executor, self._request = reconciler, reconciler.executor, request
+        self._snapshot, self._handlers, self._state = snapshot, handlers, state
+        self._target = self._executor.target(handlers.resource, snapshot.body)
+        self._target.encoded  # noqa: B018 - raises for an object that is too deep, before anything walks it
+        stored = storage.load_own(snapshot.progress_text, snapshot.uid)
+        self._stored = stored.progress if stored else None
+        self._writes = stored.writes if stored else 0
+        for observer in self._executor.observers:
+            observer.inspected(handlers.resource, snapshot, self._stored)
+
+    async def answer(self) -> ReconcileReply:
+        state = self._state
+        if last := state.pass_:
+            if self._snapshot.terminating and not last.snapshot.terminating:
+                last.abandon(self._executor.settings.execution.cancellation_grace)
+            if last.task.done() and not state.outbox:
+                if last.patched_paths:
+                    correct_echoes(last, self._snapshot)
+                if self._is_stored(last.ledger.progress):
+                    state.resumes = last.ledger.resumes
+                    state.echo = SelfWriteBackoff.after(state.echo, last, self._snapshot, self._executor.clock())
+                    state.pass_ = state.offered = None
+        next_step = state.pass_ or (self._request.reply() if self._reconciler.draining else self._begin())
+        return await self._join(next_step) if isinstance(next_step, Pass) else next_step
+
+    def _begin(self) -> Pass | ReconcileReply:
+        request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
+        if _name_of(snapshot) in self._reconciler.passes:  # a deleted namesake's work must not land last
+            return request.reply(delay=_NAMESAKE_POLL, preparing=True)
+        if state.echo and state.echo.holds(snapshot, now):
+            return request.reply(delay=state.echo.until - now)
+        if snapshot.terminating and not state.terminating:
+            state.terminating = True
+            messages.superseded(self._target, snapshot, self._stored, state.resumes)
+        if request.finalizing and not snapshot.terminating:  # the loop's own selector no longer matches
+            messages.released(self._target, self._handlers)
+            return request.reply(finalizer=False)
+
+        has_finalizer = snapshot.has_finalizer or request.report.has_own_finalizer
+        contested = state.contested == hash(snapshot.progress_text)
+        matcher = Matcher(self._executor, self._target, snapshot)
+        situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested)
+        planned = plan(situation, self._handlers.changing, matcher)
+        state.resumes = planned.resumes
+        if not contested:
+            state.offered = None
+            if self._stored and planned.progress:
+                foreign = self._stored.handlers.keys() - planned.progress.handlers.keys()
+                messages.warn_of_name_clash(self._target, foreign)
+        if planned.settled and state.offered is None:
+            state.contested = None  # whatever was on its way has nothing left to spoil
+        if not planned.runs:
+            return self._without_a_pass(planned, now)
+        if planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
+            storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
+        return self._reconciler.start_pass(request, planned, matcher, state)
+
+    def _without_a_pass(self, planned: Plan[Handler], now: float) -> ReconcileReply:
+        leaving = self._snapshot.has_finalizer and not planned.needs_finalizer
+        if leaving and not self._handlers.of(HandlerKind.DAEMON) and not (self._stored and self._stored.deletion):
+            messages.released(self._target, self._handlers)
+        delay = None if planned.wake_at is None else planned.wake_at - now
+        reply = self._request.reply(finalizer=planned.needs_finalizer, preparing=planned.store_first, delay=delay)
+        if planned.progress and (planned.store_first or planned.progress != self._stored):
+            self._offer(planned.progress, reply)
+        return reply
+
+    async def _join(self, pass_: Pass) -> ReconcileReply:
+        request, state = self._request, self._state
+        if not pass_.task.done():
+            await asyncio.wait([pass_.task], timeout=self._reconciler.patience)
+        if state.pass_ is not pass_:  # another call saw it through, or the object is gone
+            return request.reply(delay=0)
+        running = not pass_.task.done()
+        if not running and not pass_.task.cancelled() and (bug := pass_.task.exception()):
+            state.pass_ = None
+            raise bug
+        finalizer = pass_.ledger.needs_finalizer if not running and pass_.snapshot.terminating else None
+        delay = None if running else 0
+        reply = request.reply(changes=state.outbox.changes, finalizer=finalizer, running=running, delay=delay)
+        if not self._is_stored(progress := pass_.ledger.progress) or (state.outbox and not request.report.acknowledges):
+            self._offer(progress, reply)
+        return reply
+
+    def _is_stored(self, progress: Progress) -> bool:
+        # The text counts too, as what had to be cut down to fit does not read back equal.
+        return self._state.offered == (progress, self._snapshot.progress_text) or self._stored == progress
+
+    def _offer(self, progress: Progress, reply: ReconcileReply) -> None:
+        text = reply.annotations[self._snapshot.keys.progress] = storage.dump(progress, self._writes + 1, self._room())
+        self._state.offered, self._state.contested = (progress, text), hash(self._snapshot.progress_text)
+
+    def _room(self) -> int:
+        others = self._snapshot.annotations | {self._snapshot.keys.progress: ""}
+        return MAX_ANNOTATION_BYTES - annotation_bytes(others) - _ROOM_FOR_COUNTERS
+
+
+def _name_of(snapshot: Snapshot) -> tuple[object, ...]:
+    body = snapshot.body
+    return body.get("apiVersion"), body.get("kind"), body["metadata"].get("namespace"), body["metadata"].get("name")

@@ -33,7 +33,7 @@ class SelfWriteBackoff:
         streak = last.streak + 1 if last else 1
         delay = 0 if streak == 1 else min(_FIRST_DELAY * 2 ** min(streak - 2, 10), _MAX_DELAY)
         if delay:
-            done.subject.logger(seq=snapshot.seq).warning(
+            done.target.logger(seq=snapshot.seq).warning(
                 "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. "
                 "Write only what differs, or write it to status.",
                 ".".join(changed[0]),

@@ -1,6 +1,7 @@
 """A reconciler in another process, reached over HTTPS with a token."""
 
 import asyncio
+import re
 import ssl
 from pathlib import Path
 from typing import Self, TypeVar
@@ -10,6 +11,7 @@ import orjson
 from pydantic import ValidationError
 
 from hookop.core.documents import encode_cut
+from hookop.errors import OperatorError
 from hookop.protocol import (
     CustomizeReply,
     CustomizeRequest,
@@ -34,6 +36,12 @@ class RemoteReconciler:
     """A context manager that implements `Reconcile`. Every failure is a NoReplyError."""
 
     def __init__(self, url: str, token_file: Path, ca_file: Path | None, timeout: float) -> None:
+        if not re.fullmatch(r"https://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[^?#\s]*)?", url, re.ASCII):
+            raise OperatorError(f"--reconcile-url takes a base URL such as https://host:9443, not {url!r}.")
+        if not token_file.is_file():
+            raise OperatorError(f"--reconcile-token-file: there is no file {token_file}.")
+        if not timeout > 0:
+            raise OperatorError("--reconcile-timeout takes a number of seconds above zero.")
         self.url = url.rstrip("/").removesuffix("/reconcile")
         self._token_file, self._ca_file, self._timeout = token_file, ca_file, timeout
         self._clients: list[httpx.AsyncClient] = []
@@ -51,8 +59,7 @@ class RemoteReconciler:
             await client.aclose()
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
-        assert request.hookop
-        request.hookop.instance = self.instance
+        request.report.instance = self.instance
         reply = await self._ask("/reconcile", request, ReconcileReply)
         if reply.hookop is None:
             raise NoReplyError(f"{self.url}/reconcile does not answer as `hookop serve` does")

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hookop.children.declarations import NotServedError, owned_kinds
+from hookop.children.declarations import NotServedError, owned_kinds, sync_handlers
 from hookop.children.owned import OwnedKinds
 from hookop.core.annotations import Identity
 from hookop.core.declarations import Reason
@@ -12,8 +12,7 @@ from hookop.core.documents import Object
 from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import Catalog, ResourceHandlers
-from hookop.handlers.registry import OperatorRegistry, check_needs_no_loop
-from hookop.runtime.families import sync_handlers
+from hookop.handlers.registry import OperatorRegistry, check
 
 SecretKey = tuple[str, str, str]
 """Namespace, name and key."""
@@ -49,7 +48,7 @@ def decorator_controllers(
         raise OperatorError(f"Metacontroller's hook versions are v1 and v2, not {hooks.version!r}.")
     if not hooks.url.startswith("https://"):
         raise OperatorError(f"The server is reached by a base URL such as https://host:9443, not {hooks.url!r}.")
-    check_needs_no_loop(registry)
+    check(registry, has_watch=False)
     catalog = Catalog.of(registry, served)
     try:
         if catalog.missing:

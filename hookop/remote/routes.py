@@ -1,6 +1,6 @@
 """What a watch loop calls: `POST /reconcile`, `POST /customize` and `GET /watches`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
@@ -8,9 +8,13 @@ from hookop.children.owned import ungrouped
 from hookop.core.documents import Object
 from hookop.protocol import CustomizeReply, CustomizeRequest, ReconcileReply, ReconcileRequest, WatchPlan
 from hookop.reconciler.reconciler import UnknownKindError
+from hookop.remote.metacontroller import MetacontrollerAdapter
+from hookop.remote.serve import ServeMiddleware
 from hookop.server.auth import watch_loop
 from hookop.server.requests import check_object, json_response, read_model
-from hookop.server.state import State
+from hookop.server.state import ServerState, State
+
+T = TypeVar("T")
 
 router = APIRouter(tags=["reconcile"], dependencies=[Depends(watch_loop)])
 
@@ -56,15 +60,13 @@ async def reconcile(request: Request, state: State) -> Response:
     check_object(parsed.object, "object", required=("uid", "name"))
     for where, groups in (("attachments", parsed.attachments), ("related", parsed.related)):
         for body in ungrouped(groups):
-            _check_kin(body, f"{where}[]")
-    reconcile, plan = state.reconcile, state.watch_plan
-    if reconcile is None:
-        raise _not_here()
-    if parsed.hookop and parsed.hookop.instance not in (None, plan and plan.instance):
+            _check_attached(body, f"{where}[]")
+    adapter, serve = _leading(state, MetacontrollerAdapter), state.replica.find(ServeMiddleware)
+    if parsed.hookop and parsed.hookop.instance not in (None, serve and serve.plan.instance):
         # What the caller leaves out of its request could be taken for what does not exist.
         raise HTTPException(409, "This is not the process whose watch plan you follow: GET /watches again.")
     try:
-        reply = await state.on_operator_loop(reconcile(parsed))
+        reply = await state.on_operator_loop(adapter(parsed))
     except UnknownKindError as error:
         raise HTTPException(422, f"object: {error}.") from None
     return json_response(reply.to_wire())
@@ -81,9 +83,8 @@ async def customize(request: Request, state: State) -> Response:
     """Metacontroller's customize hook. What it names comes as `related` in each call to `/reconcile`."""
     parsed = await read_model(request, CustomizeRequest)
     check_object(parsed.parent, "parent", required=("uid", "name"))
-    if (customize := state.customize) is None or state.reconcile is None:
-        raise _not_here()
-    return json_response((await state.on_operator_loop(customize(parsed))).to_wire())
+    adapter = _leading(state, MetacontrollerAdapter)
+    return json_response((await state.on_operator_loop(adapter.customize(parsed))).to_wire())
 
 
 @router.get(
@@ -94,17 +95,19 @@ async def customize(request: Request, state: State) -> Response:
 )
 async def watches(state: State) -> Response:
     """Only the replica of `hookop serve` that reconciles has a plan."""
-    if (plan := state.watch_plan) is None or state.reconcile is None:
-        raise _not_here("This is not the replica of `hookop serve` that reconciles.")
-    return json_response(plan.to_wire())
+    serve = _leading(state, ServeMiddleware, "This is not the replica of `hookop serve` that reconciles.")
+    return json_response(serve.plan.to_wire())
 
 
-def _check_kin(body: Object, where: str) -> None:
+def _check_attached(body: Object, where: str) -> None:
     check_object(body, where, required=("uid", "name"))
     if not all(isinstance(body.get(key), str) for key in ("apiVersion", "kind")):
         raise HTTPException(422, f"{where} needs an apiVersion and a kind.")
 
 
-def _not_here(why: str = "This replica is not reconciling.") -> HTTPException:
+def _leading(state: ServerState, kind: type[T], why: str = "This replica is not reconciling.") -> T:
+    part = state.replica.find(kind)
+    if part and state.replica.leading and state.context.informers.synced.is_set():
+        return part
     # A Service picks a replica for each connection, so the next try must make a new one.
-    return HTTPException(503, why, {"Retry-After": "1", "Connection": "close"})
+    raise HTTPException(503, why, {"Retry-After": "1", "Connection": "close"})

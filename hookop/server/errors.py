@@ -6,10 +6,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field
 
+from hookop.errors import RequestError
 from hookop.kube.errors import ApiError, KubeError
+from hookop.protocol import Model
 from hookop.server.requests import json_response
-from hookop.status.inspector import RequestError
-from hookop.status.reports import Model
 
 _MEANINGS = {
     400: "The body is not JSON.",

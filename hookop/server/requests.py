@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from hookop.core.documents import decode
-from hookop.status.inspector import RequestError
+from hookop.errors import RequestError
 
 M = TypeVar("M", bound=BaseModel)
 

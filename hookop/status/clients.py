@@ -11,21 +11,20 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from hookop.core.annotations import Identity
-from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.core.resources import MUTATING, AmbiguousResourceError, Resource, Selector
 from hookop.core.status import ObjectState
-from hookop.errors import OperatorError
+from hookop.errors import OperatorError, RequestError
 from hookop.kube.client import Client
 from hookop.kube.credentials import Login
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError, KubeError
-from hookop.status.inspector import Inspector, RequestError
+from hookop.status.inspector import Inspector
 from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport
 
 M = TypeVar("M", bound=BaseModel)
 
 _PAGE_SIZE = 500
 _REQUEST_SECONDS = 30
-_WEBHOOKS = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations", namespaced=False)
 
 
 class Address(NamedTuple):
@@ -86,7 +85,7 @@ class FromCluster:
         with _unless_refused():
             hooked = {
                 (group, plural)
-                for webhook in (await self._client.get(_WEBHOOKS.url(name=self._identity.manager))).get("webhooks", ())
+                for webhook in (await self._client.get(MUTATING.url(name=self._identity.manager))).get("webhooks", ())
                 for rule in webhook.get("rules", ())
                 for group in rule["apiGroups"]
                 for plural in rule["resources"]

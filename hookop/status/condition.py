@@ -3,17 +3,16 @@
 import time
 from typing import Any
 
-from hookop.core.annotations import Identity
+from hookop.assembly import Context
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState, ObjectStatus, status_of
-from hookop.handlers.catalog import Catalog, ResourceHandlers
-from hookop.kube.client import Client
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.kube.client import timestamp
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger, log
 from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
-from hookop.telemetry.recorder import timestamp
 
 TYPE = "Reconciled"
 
@@ -27,6 +26,10 @@ _MESSAGES = {
 }
 
 
+def with_condition(context: Context, inner: Reconcile) -> Reconcile:
+    return Conditions(context, inner) if context.executor.settings.persistence.condition else inner
+
+
 class Conditions:
     """Wraps a reconciler.
 
@@ -34,15 +37,20 @@ class Conditions:
     a condition that another controller has just set.
     """
 
-    def __init__(self, reconcile: Reconcile, catalog: Catalog, identity: Identity, client: Client) -> None:
-        self._reconcile, self._catalog, self._identity, self._client = reconcile, catalog, identity, client
-        self._kinds = {handlers.resource for handlers in catalog if _can_have_one(handlers)}
+    def __init__(self, context: Context, inner: Reconcile) -> None:
+        self._inner, self._catalog, self._identity, self._client = (
+            inner,
+            context.catalog,
+            context.identity,
+            context.client,
+        )
+        self._kinds = {handlers.resource for handlers in context.catalog if _can_have_one(handlers)}
         self._warned: set[Resource] = set()
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body, handlers = request.object, self._catalog.for_object(request.object)
-        if handlers is None or handlers.resource not in self._kinds or (request.hookop and request.hookop.gone):
-            return await self._reconcile(request)
+        if handlers is None or handlers.resource not in self._kinds or request.report.gone:
+            return await self._inner(request)
         found, present = status_of(body, self._identity, handlers.changing), _own(body)
         wanted = _wanted(found, body)
         outdated = not _says(present, wanted) and not (present is None and found.state is ObjectState.UNHANDLED)
@@ -50,7 +58,7 @@ class Conditions:
         # A trigger or a new label leaves the generation as it is.
         misleads = not found.converged and _says(present, {"status": "True", **_observed(body)})
         done = await self._write(handlers.resource, body, wanted) if misleads else True
-        reply = await self._reconcile(request)
+        reply = await self._inner(request)
         if present:
             _keep(present, reply, body)
         if outdated and not (misleads or _writes(reply)):  # else another call follows, with the newer object
@@ -88,17 +96,15 @@ class Conditions:
 
 def _keep(condition: Object, reply: ReconcileReply, body: Object) -> None:
     """A sync handler that sets the whole list would take it out at every reconcile, and so cause the next."""
-    patch = (reply.hookop and reply.hookop.patch) or {}
-    for change in (patch, {"status": reply.status}):
-        if isinstance(listed := lookup(change, _PATH), list) and not _own(change):
-            listed.append(condition)
+    patch = reply.orders.patch or {}
+    if isinstance(listed := lookup(patch, _PATH), list) and not _own(patch):
+        listed.append(condition)
     if "status" in patch and merged(body, {"status": patch["status"]}) == body:
         del patch["status"]
 
 
 def _writes(reply: ReconcileReply) -> bool:
-    orders = reply.hookop
-    return bool(reply.annotations or reply.finalized or (orders and (orders.changes or orders.patch)))
+    return bool(reply.annotations or reply.finalized or reply.orders.changes or reply.orders.patch)
 
 
 def _can_have_one(handlers: ResourceHandlers) -> bool:

@@ -14,10 +14,11 @@ from hookop.core.documents import Object, annotations_of
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState, status_of
-from hookop.errors import OperatorError
+from hookop.errors import RequestError
 from hookop.kube import pages
 from hookop.kube.client import Client
-from hookop.kube.errors import ApiError, KubeError, backoff
+from hookop.kube.errors import ApiError, KubeError
+from hookop.kube.retry import backoff
 from hookop.status.reports import ObjectReport
 
 NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -28,14 +29,6 @@ _BETWEEN_PAUSES = 10
 _WATCH_SECONDS = 10
 _POLL_SECONDS = 0.5
 _TRIGGER_TRIES = 12
-
-
-class RequestError(OperatorError):
-    """The request is wrong, in a way that this HTTP status describes."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,17 +4,19 @@ import copy
 import re
 from typing import Any
 
+from fastapi import FastAPI
+
 from hookop.handlers.catalog import Catalog
 from hookop.status.overview import declared_handlers
 
-DESCRIPTION = """\
+_DESCRIPTION = """\
 See whether an operator's handlers have caught up with its objects, and run them again.
 
 Routes under `/v1` take a Kubernetes token, such as one from `kubectl create token NAME`, and allow what RBAC allows
 on the object itself. The [status page](./) shows the same at a glance.
 """
 
-TAGS = [
+_TAGS = [
     {"name": "objects", "description": "Where each object stands."},
     {"name": "operator", "description": "What is registered, and how far this replica has come."},
     {"name": "monitoring", "description": "For the kubelet and Prometheus. They need no token."},
@@ -23,7 +25,17 @@ TAGS = [
 ]
 
 
-def with_handlers(document: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
+def describe(app: FastAPI) -> None:
+    app.description, app.openapi_tags, of_routes = _DESCRIPTION, _TAGS, app.openapi
+
+    def openapi() -> dict[str, Any]:
+        context = app.state.hookop.replica.context if hasattr(app.state, "hookop") else None
+        return _with_handlers(of_routes(), context.catalog) if context else of_routes()
+
+    app.openapi = openapi  # type: ignore[method-assign]  # FastAPI's documented way
+
+
+def _with_handlers(document: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
     handlers = list(declared_handlers(catalog))
     if not handlers:
         return document

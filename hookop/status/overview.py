@@ -7,12 +7,13 @@ from pydantic import Field
 
 from hookop.core.essence import field_key
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.declarations import HandlerKind, by_id
+from hookop.handlers.declarations import by_id
+from hookop.handlers.kinds import HandlerKind
+from hookop.protocol import Model
+from hookop.reconciler.reconciler import Reconciler
 from hookop.server.auth import authenticated
 from hookop.server.errors import refusals
 from hookop.server.state import State
-from hookop.status.reports import Model
-from hookop.status.visibility import coverage_of
 
 router = APIRouter(prefix="/v1", tags=["operator"], dependencies=[Depends(authenticated)], responses=refusals(401, 503))
 
@@ -53,21 +54,20 @@ class Replica(Model):
 @router.get("/handlers", summary="List the handlers")
 async def list_handlers(state: State) -> HandlerList:
     """For anyone with a token of the cluster."""
-    coverage_of(state)
-    return HandlerList(items=list(declared_handlers(state.catalog)))
+    return HandlerList(items=list(declared_handlers(state.context.catalog)))
 
 
 @router.get("/operator", summary="Show how far this replica has come")
 async def get_operator(request: Request, state: State) -> Replica:
     """For anyone with a token of the cluster. The probes do not wait for any of this."""
-    reconciler, controller = state.monitor.reconciler, state.monitor.controller
-    passed = bool(controller and controller.first_pass_done.is_set())
+    reconciler = state.replica.find(Reconciler) if state.replica.leading else None
+    passed = bool(reconciler and state.context.informers.first_list.done.is_set())
     left = reconciler.resumes_left() if reconciler else 0
     return Replica(
         name=state.identity.name,
         version=request.app.version,
         reconciling=reconciler is not None,
-        listed=bool(controller and all(watch.synced.is_set() for watch in controller.watches)),
+        listed=bool(reconciler and state.context.informers.synced.is_set()),
         first_pass_done=passed,
         resumes_left=left,
         resumed=passed and not left,

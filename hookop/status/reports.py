@@ -3,23 +3,14 @@
 from datetime import UTC, datetime
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
 from hookop.core.documents import Object
 from hookop.core.essence import field_key
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        populate_by_name=True,
-        use_attribute_docstrings=True,
-        json_schema_serialization_defaults_required=True,
-    )
+from hookop.protocol import Model
 
 
 class SubHandlerReport(Model):

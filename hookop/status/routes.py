@@ -7,14 +7,17 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import ConfigDict, Field
 
 from hookop.core.status import ObjectState
+from hookop.errors import RequestError
 from hookop.kube.access import Permission
 from hookop.kube.errors import ApiError
+from hookop.protocol import Model
 from hookop.server.auth import Authenticated, Caller
 from hookop.server.errors import refusals
 from hookop.server.requests import read_model
 from hookop.server.state import ServerState, State
-from hookop.status.inspector import NAMESPACE, Inspector, RequestError
-from hookop.status.reports import Model, ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
+from hookop.status.history import RunHistory
+from hookop.status.inspector import NAMESPACE, Inspector
+from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
 from hookop.status.visibility import Cursor, covers, inspectors, sources
 
 router = APIRouter(prefix="/v1/objects", tags=["objects"], responses=refusals(401, 403, 404, 422, 503))
@@ -119,6 +122,7 @@ async def get_object(
 ) -> ObjectDetail:
     """Each handler's state, for a caller that may `get` the object. A wait that runs out is a 200 too."""
     report = await (await target.allowed_to("get")).get(target.namespace, target.name, wait)
+    history = server.replica.find(RunHistory)
     runs = [
         RunReport(
             handler=run.handler,
@@ -129,7 +133,7 @@ async def get_object(
             finished=moment(run.ended),
             seconds=round(run.seconds, 6),
         )
-        for run in server.monitor.runs_of(report.uid)
+        for run in (history.of(report.uid) if history else ())
     ]
     return ObjectDetail(**dict(report), runs=runs)
 

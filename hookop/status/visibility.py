@@ -6,14 +6,13 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from hookop.controller.scope import WatchScope
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
-from hookop.handlers.declarations import HandlerKind
+from hookop.errors import RequestError
+from hookop.handlers.kinds import HandlerKind
 from hookop.kube.access import Permission
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
-from hookop.status.inspector import Inspector, RequestError
-from hookop.telemetry.monitor import keeps_state
+from hookop.status.inspector import Inspector
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
@@ -39,24 +38,19 @@ class Cursor(NamedTuple):
         return base64.urlsafe_b64encode(orjson.dumps(list(self))).decode()
 
 
-def coverage_of(state: ServerState) -> WatchScope:
-    if state.coverage is None:
-        raise RequestError(503, "The operator is still starting.")
-    return state.coverage
-
-
 def covers(state: ServerState, namespace: str | None) -> bool:
-    return coverage_of(state).covers({"metadata": {"namespace": namespace}})
+    return state.context.scope.covers({"metadata": {"namespace": namespace}})
 
 
 def inspectors(state: ServerState, word: str | None = None) -> list[Inspector]:
     """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
-    coverage_of(state)
     found = {
         each.resource: Inspector(
             state.client, state.identity, each.resource, each.changing, [sync.id for sync in each.of(HandlerKind.SYNC)]
         )
-        for each in sorted(filter(keeps_state, state.catalog), key=lambda each: each.resource.name)
+        for each in sorted(
+            (each for each in state.context.catalog if each.stamped), key=lambda each: each.resource.name
+        )
     }
     if word is None:
         return list(found.values())
@@ -82,7 +76,7 @@ async def sources(
         if resource.name < start.resource or (namespace and not resource.namespaced):
             continue
         first = start.namespace if resource.name == start.resource else ""
-        watched = [namespace] if namespace else coverage_of(state).watched_namespaces(resource)
+        watched = [namespace] if namespace else state.context.scope.watched_namespaces(resource)
         if watched == [None] and not first and await caller.may(_listing(resource, None)):
             yield inspector, None
         elif resource.namespaced:

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hookop.core.documents import Object, version_of
+from hookop.controller.informers import Delta, Origin
+from hookop.core.documents import version_of
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
@@ -35,12 +36,13 @@ class Lag:
 
     def __init__(
         self,
+        resources: set[Resource],
         on_converged: Callable[[Resource, float], None],
         on_unstamped: Callable[[Resource], None],
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._on_converged, self._on_unstamped, self._clock = on_converged, on_unstamped, clock
-        self.resources: set[Resource] = set()
+        self.resources = resources
         """The kinds whose handlers leave state on their objects; the others cannot be behind."""
         self._objects: dict[str, ObjectLag] = {}
 
@@ -48,11 +50,11 @@ class Lag:
     def objects(self) -> list[ObjectLag]:
         return list(self._objects.values())
 
-    def heard(self, resource: Resource, event_type: str | None, body: Object) -> None:
+    def heard(self, delta: Delta) -> None:
         """The time in the queue counts too: it is most of the lag of an overloaded operator."""
-        if event_type != "DELETED" and resource in self.resources:
-            tracked = self._tracked(resource, body["metadata"]["uid"])
-            if tracked.heard is None and version_of(body) > tracked.version:
+        if delta.new and delta.origin is not Origin.OWN_WRITE:
+            tracked = self._tracked(delta.key.resource, delta.new.uid)
+            if tracked.heard is None and delta.new.version > tracked.version:
                 tracked.heard = self._clock()
 
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:

@@ -5,12 +5,13 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, PlatformCollector, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hookop.controller.controller import Controller
+from hookop.assembly import Context
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
 from hookop.telemetry.lag import ObjectLag
@@ -24,8 +25,9 @@ Samples = Mapping[tuple[str, ...], float]
 class Metrics:
     """What is counted as it happens. Each attribute takes the label values, and remembers the series."""
 
-    def __init__(self) -> None:
+    def __init__(self, at_scrape: Callable[[], Iterable[Metric]]) -> None:
         self.registry = CollectorRegistry()
+        self.registry.register(_AtScrape(at_scrape))
         ProcessCollector(registry=self.registry)
         PlatformCollector(registry=self.registry)
         self._reconciles = self._counter(
@@ -37,7 +39,7 @@ class Metrics:
         self._turn_time = self._histogram(
             "controller_runtime_reconcile_time_seconds", "How long a turn took.", "controller"
         )
-        self.requests = self._counter(
+        self._requests = self._counter(
             "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
         )
         self.runs = self._counter(
@@ -66,8 +68,8 @@ class Metrics:
         if result == "error":
             self._errors(name).inc()
 
-    def read_at_scrape(self, families: Callable[[], Iterable[Metric]]) -> None:
-        self.registry.register(_AtScrape(families))
+    def responded(self, server: str, method: str, code: int | None) -> None:
+        self._requests(code or "<error>", method, urlsplit(server).netloc).inc()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
         return cache(Counter(name, meaning, labels, registry=self.registry).labels)
@@ -99,16 +101,21 @@ def of_objects(resources: Sequence[Resource], objects: Sequence[ObjectLag]) -> I
     yield gauge("hookop_oldest_behind_seconds", "How long the oldest of them has been so.", ("resource",), oldest)
 
 
-def of_loop(name: str, controller: Controller, concurrency: int) -> Iterator[Metric]:
-    queue, both = controller.queue, ("name", "controller")
+def of_loop(context: Context, working: int) -> Iterator[Metric]:
+    name, queue, concurrency, both = (
+        context.identity.name,
+        context.queue,
+        context.scope.concurrency,
+        ("name", "controller"),
+    )
     yield gauge("workqueue_depth", "Objects that wait for a worker.", both, {(name, name): len(queue)})
     yield counter("workqueue_adds_total", "Objects put in the queue.", both, {(name, name): queue.adds})
-    active = {(name,): len(controller.working)}
+    active = {(name,): working}
     yield gauge("controller_runtime_active_workers", "Workers that hold an object.", ("controller",), active)
     yield gauge("controller_runtime_max_concurrent_reconciles", "Workers.", ("controller",), {(name,): concurrency})
     restarts: Tally[tuple[str, ...]] = Tally()
     failing: Tally[tuple[str, ...]] = Tally()
-    for watch in controller.watches:
+    for watch in context.informers.reflectors:
         failing[(watch.resource.name,)] += watch.failing_since is not None
         for cause in {*_RESTART_CAUSES, *watch.restarts}:
             restarts[watch.resource.name, cause] += watch.restarts[cause]

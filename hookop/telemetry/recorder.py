@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from hookop.core.documents import Object
 from hookop.core.lru import LRU
 from hookop.handlers.settings import OperatorSettings
-from hookop.kube.client import MERGE_PATCH, Client
+from hookop.kube.client import MERGE_PATCH, Client, timestamp
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import log
 
@@ -27,11 +27,6 @@ _PAUSE_SECONDS = 0.02
 _MAX_MESSAGE_BYTES, _MAX_REASON_BYTES = 1024, 128
 _FLUSH_SECONDS = 2
 _WARNING_SECONDS = 300
-
-
-def timestamp(moment: float) -> str:
-    """As Kubernetes spells a time."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 class _Saying(NamedTuple):

@@ -1,6 +1,5 @@
 """`/healthz`, `/readyz` and `/metrics`. They are open, so they say nothing of any object."""
 
-import asyncio
 from typing import Any
 
 import orjson
@@ -8,9 +7,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client.exposition import choose_encoder
 from pydantic import Field
 
-from hookop.logs import log
+from hookop.protocol import Model
 from hookop.server.state import State
-from hookop.status.reports import Model
+from hookop.telemetry.health import Health
+from hookop.telemetry.metrics import Metrics
 
 router = APIRouter(tags=["monitoring"])
 
@@ -31,20 +31,13 @@ _NOT_OK: dict[int | str, dict[str, Any]] = {503: {"description": "Not so: `probl
 async def healthz(state: State) -> Response:
     """Fails where a restart may help: the event loop, a watch or a worker is stuck, or an `on.probe` handler fails.
     An outage of the API server does not fail it, nor does a slow handler."""
-    problems, results = state.monitor.health.problems(state.monitor.controller), {}
-    if state.probes and not problems:
-        try:
-            results = await asyncio.wait_for(state.on_operator_loop(state.probes()), _PROBES_SECONDS)
-        except Exception as error:
-            log.warning("/healthz fails: %s", str(error) or f"the probe handlers took over {_PROBES_SECONDS}s")
-            problems = ["a probe handler failed; the operator's log says why"]
-    return _verdict(problems, results)
+    return _verdict(*await state.service(Health).check(_PROBES_SECONDS))
 
 
 @router.get("/readyz", summary="Readiness", response_model=Verdict, responses=_NOT_OK)
 async def readyz(state: State) -> Response:
     """Whether this replica can answer admission, which a standby can. For its first list, see `/v1/operator`."""
-    return _verdict([] if state.coverage else ["it does not know its kinds yet: is every CRD installed?"], {})
+    return _verdict([] if state.replica.assembly else ["it does not know its kinds yet: is every CRD installed?"], {})
 
 
 @router.get(
@@ -56,7 +49,7 @@ async def readyz(state: State) -> Response:
 def metrics(request: Request, state: State) -> Response:  # not async: it walks every object, so it gets a thread
     """In the text format, or in OpenMetrics for a scraper that asks for it."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(state.monitor.metrics.registry), headers={"Content-Type": content_type})
+    return Response(encode(state.service(Metrics).registry), headers={"Content-Type": content_type})
 
 
 def _verdict(problems: list[str], probes: dict[str, Any]) -> Response:

@@ -4,23 +4,21 @@ import asyncio
 import os
 import ssl
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from hookop.admission.configuration import MUTATING, VALIDATING
-from hookop.core.resources import Resource
+from hookop.core.resources import MUTATING, VALIDATING, Resource
 from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
-from hookop.handlers.arguments import Environment
 from hookop.handlers.declarations import check_options
 from hookop.handlers.loader import load
 from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
-from hookop.manager.manager import Operator
+from hookop.manager.manager import Manager
 from hookop.options import Options
-from hookop.runtime.features import Feature, Parts
+from hookop.server.https import HttpsServer
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.cluster import Cluster
 from hookop.testing.waiting import wait_until
@@ -43,7 +41,7 @@ class RunningOperator:
         settings: OperatorSettings | None = None,
         memo: Memo | None = None,
         wait: bool = True,
-        _features: Sequence[Callable[[Parts], Feature]] = (),
+        _manager: Callable[..., Manager] = Manager,
         **options: Any,
     ) -> None:
         check_options("RunningOperator", options, Options.__dataclass_fields__)
@@ -55,14 +53,14 @@ class RunningOperator:
             "local_webhook": webhook,
         }
         registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
-        environment = Environment(settings or OperatorSettings(), Memo() if memo is None else memo)
-        self._operator = Operator(registry, Options(**(defaults | options)), environment, _features)
+        self._options = Options(**(defaults | options))
+        self._manager = _manager(registry, self._options, settings=settings, memo=memo)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
         self._stopped = False
 
     def __enter__(self) -> Self:
         self._background = BackgroundLoop()
-        self._running = self._background.start(self._operator.run(self._stop))
+        self._running = self._background.start(self._manager.run(self._stop))
         try:
             if self._wait:
                 self.wait_ready()
@@ -79,7 +77,7 @@ class RunningOperator:
 
     def wait_ready(self) -> None:
         """Return when the objects that existed have had their first pass; raise what kept it from starting."""
-        wait_until(lambda: self._operator.ready.is_set() or self._running.done(), "the operator to be ready")
+        wait_until(lambda: self._manager.ready.is_set() or self._running.done(), "the operator to be ready")
         if self._running.done():
             self.stop()
 
@@ -97,17 +95,20 @@ class RunningOperator:
     @property
     def url(self) -> str:
         """Of its HTTPS server."""
-        return wait_until(lambda: self._operator.serving, "the operator to listen").url
+        return self._https().url
 
     def ssl_context(self) -> ssl.SSLContext:
         """One that trusts its server."""
-        serving = wait_until(lambda: self._operator.serving, "the operator to listen")
-        return ssl.create_default_context(cadata=serving.bundle.trusted.decode())
+        return ssl.create_default_context(cadata=self._https().bundle.trusted.decode())
+
+    def _https(self) -> HttpsServer:
+        return wait_until(lambda: self._manager.process, "the operator to listen").https
 
     def _unregister(self, *kinds: Resource) -> None:
-        name = f"hookop-{self._operator.options.name}"
+        options = self._manager.process.options if self._manager.process else self._options
+        name = f"hookop-{options.name}"
         for kind in kinds:
-            if self._operator.options.has_webhook and self._cluster.get(kind.name, name):
+            if options.has_webhook and self._cluster.get(kind.name, name):
                 self._cluster.delete(kind.name, name)
 
 

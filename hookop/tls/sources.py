@@ -8,7 +8,7 @@ from typing import Protocol
 
 from hookop.core.annotations import DOMAIN
 from hookop.core.documents import Object, annotations_of
-from hookop.core.resources import Resource
+from hookop.core.resources import SECRETS
 from hookop.errors import OperatorError
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
@@ -16,7 +16,6 @@ from hookop.logs import log
 from hookop.tls.certificates import flaw, hosts_of, reason_to_renew
 from hookop.tls.issuer import Bundle, KeyPair, self_signed
 
-_SECRETS = Resource("", "v1", "secrets")
 _FILES = ("tls.crt", "tls.key", "ca.crt")
 _OWN = f"{DOMAIN}/issued"
 
@@ -49,7 +48,7 @@ class SharedSecret:
 
     async def __call__(self) -> Bundle:
         while True:
-            found = await self._client.find(_SECRETS.url(self._namespace, self._name))
+            found = await self._client.find(SECRETS.url(self._namespace, self._name))
             data = (found or {}).get("data") or {}
             bundle = _bundle(*(base64.b64decode(data.get(key) or "") for key in _FILES))
             if any(data.values()) and _OWN not in annotations_of(found or {}):
@@ -75,7 +74,7 @@ class SharedSecret:
         method, url = ("PUT", self._name) if found else ("POST", None)
         try:
             body = secret | {"metadata": metadata, "data": data}
-            await self._client.send(method, _SECRETS.url(self._namespace, url), body)
+            await self._client.send(method, SECRETS.url(self._namespace, url), body)
         except ApiError as error:
             if error.code != 409:
                 raise

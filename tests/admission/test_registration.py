@@ -17,7 +17,7 @@ MUTATING, VALIDATING, NAME = "mutatingwebhookconfigurations", "validatingwebhook
 
 @pytest.fixture(autouse=True)
 def _quick_upkeep(monkeypatch):
-    monkeypatch.setattr("hookop.runtime.serving.UPKEEP_SECONDS", 0.05)
+    monkeypatch.setattr("hookop.server.https.UPKEEP_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_the_leader_puts_back_a_configuration_that_was_changed_or_deleted(cluste
 
 
 def test_after_a_rollout_the_configuration_is_the_leaders(cluster, replica, address, caplog, monkeypatch):
-    monkeypatch.setattr("hookop.runtime.serving.UPKEEP_SECONDS", 0.5)
+    monkeypatch.setattr("hookop.server.https.UPKEEP_SECONDS", 0.5)
 
     def hooked():
         return [rule["resources"][0] for rule in cluster.get(MUTATING, NAME)["webhooks"][0]["rules"]]

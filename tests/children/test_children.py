@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 import hookop
+from hookop.controller.controller import Controller
 from hookop.core.annotations import Identity
 from hookop.core.status import status_of
 from hookop.testing import wait_until
@@ -98,8 +99,8 @@ def test_only_children_are_cached(cluster, registry, run_operator):
     cluster.create("configmaps", "stranger")
     operator = run_operator(registry)
     converge(cluster, maps={"a": "1"})
-    (watch,) = [w for w in operator._operator.parts.controller.watches if w.resource.plural == "configmaps"]
-    assert [key.name for key in watch.sink._held[watch.resource]] == ["a"]
+    (watch,) = [w for w in operator._manager.replica.context.informers.reflectors if w.resource.plural == "configmaps"]
+    assert [key.name for key, _ in watch.handler.store.entries()] == ["a"]
 
 
 def test_recreate_replaces_a_child_only_for_a_real_and_valid_change(cluster, registry, run_operator):
@@ -372,7 +373,7 @@ def test_a_status_field_that_the_schema_drops_causes_no_loop(cluster, registry, 
     operator = run_operator(registry)
     cluster.create("apps.example.com", "a", spec={"image": "i", "defaults": "d"})
     cluster.wait_converged("apps.example.com", "a")
-    controller = operator._operator.parts.controller
+    controller = operator._manager.replica.find(Controller)
     wait_until(lambda: not controller.working and not controller.queue, "the loop to rest")
     assert len(calls) < 6
 

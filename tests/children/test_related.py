@@ -6,6 +6,7 @@ import logging
 import pytest
 
 import hookop
+from hookop.controller.controller import Controller
 from hookop.testing import wait_until
 from tests.support.children import config_map, uid_of, values, wait_for_error
 
@@ -28,7 +29,7 @@ def test_a_change_reaches_the_parents_that_refer_to_it_and_no_others(cluster, re
         cluster.create("widgets", name, spec=spec)
     operator = run_operator(registry)
     assert values(cluster) == {"a": "1", "b": "", "c": ""}
-    controller = operator._operator.parts.controller
+    controller = operator._manager.replica.find(Controller)
     wait_until(lambda: not controller.working and not controller.queue, "the loop to rest")
     calls.clear()
 

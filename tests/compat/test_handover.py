@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from kubernetes_asyncio.client import Configuration
@@ -12,6 +13,7 @@ from kubernetes_asyncio.client import Configuration
 import hookop
 from hookop.compat import kopf
 from hookop.compat.dialect import Kopf
+from hookop.manager.manager import Manager
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
 
@@ -26,7 +28,8 @@ def settings():
 
 @pytest.fixture
 def start(run_operator, registry, settings):
-    return lambda **options: run_operator(registry, settings=settings, _features=[Kopf], **options)
+    manager = partial(Manager, dialect=Kopf(registry, settings))
+    return lambda **options: run_operator(registry, settings=settings, _manager=manager, **options)
 
 
 @pytest.fixture

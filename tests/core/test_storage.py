@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from hookop import UNKNOWN
 from hookop.core import storage
-from hookop.core.baseline import Baseline, digest, secret_paths
+from hookop.core.baseline import Baseline, digest
 from hookop.core.documents import leaves, lookup
 from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.redaction import secret_paths
 from tests.core.strategies import documents, values
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import hookop
 from hookop.handlers import options
-from hookop.handlers.declarations import HandlerKind
-from hookop.handlers.registry import arguments_of
+from hookop.handlers.kinds import TRAITS, HandlerKind
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -24,6 +23,6 @@ def test_the_handlers_page_names_every_decorator_option_and_argument():
     names = {
         *hookop.on.__all__,
         *(name for kind in kinds for name in getattr(options, f"{kind}Options").__annotations__),
-        *(name for kind in HandlerKind if kind is not HandlerKind.SYNC for name in arguments_of(kind)),
+        *(name for kind in HandlerKind if kind is not HandlerKind.SYNC for name in TRAITS[kind].arguments),
     }
     assert names - set(re.findall(r"\w+", in_code)) == set()

@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 import hookop
+from hookop.controller.controller import Controller
 from hookop.testing import ApiError, Cluster, ControlPlane, RunningOperator, wait_until
 from tests.support.accounts import grant, rule, token_for
 from tests.support.crds import crd
@@ -172,7 +173,7 @@ def test_what_happened_while_the_watch_was_cut_is_found_by_a_new_list(
     status = cluster.wait_converged("forgetfuls", "edited")["status"]
     assert status == {"sized": 2, "neighbours": ["edited", "replaced"]}
     assert cluster.wait_converged("forgetfuls", "replaced")["status"] == {"sized": 3}
-    assert operator._operator.parts.controller.watches[0].restarts["expired"]
+    assert operator._manager.replica.context.informers.reflectors[0].restarts["expired"]
 
 
 def test_a_crd_that_is_deleted_and_installed_again_is_watched_again(
@@ -209,7 +210,7 @@ def test_a_change_is_not_lost_when_its_kind_is_briefly_not_served(cluster, regis
     cluster.patch("crd", "blinks.test.example", spec={"versions": [versions[0] | {"served": False}]})
     wait_until(lambda: is_refused(lambda: cluster.request("GET", url)))
     gate.open()
-    wait_until(lambda: not operator._operator.parts.controller.working, "the write to find nothing")
+    wait_until(lambda: not operator._manager.replica.find(Controller).working, "the write to find nothing")
     cluster.patch("crd", "blinks.test.example", spec={"versions": versions})
     assert cluster.wait_converged("blinks", "w")["status"] == {"sized": 2}
 

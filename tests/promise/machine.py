@@ -18,10 +18,9 @@ from hookop.core.documents import annotations_of, merged
 from hookop.core.essence import scope
 from hookop.core.stamp import stamp
 from hookop.core.status import ObjectState, status_of
-from hookop.handlers.arguments import Environment
 from hookop.handlers.catalog import Catalog
+from hookop.handlers.execution import Executor
 from hookop.protocol import LoopReport, ReconcileRequest
-from hookop.reconciler.passes import Services
 from hookop.reconciler.reconciler import Reconciler
 
 WIDGETS = hookop.Resource("test.example", "v1", "widgets", kind="Widget")
@@ -89,8 +88,8 @@ class Machine(RuleBasedStateMachine):
                 async def run(body, step=step):
                     await self.work(step, step, ESSENCE, body)
 
-        services = Services(Environment(), clock=lambda: self.now)
-        self.reconciler = Reconciler(Catalog.of(registry, [WIDGETS]), IDENTITY, services, patience=0)
+        executor = Executor(clock=lambda: self.now)
+        self.reconciler = Reconciler(Catalog.of(registry, [WIDGETS]), IDENTITY, executor, patience=0)
         self.listed = listed
 
     async def work(self, handler, thing, path, body):

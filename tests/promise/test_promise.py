@@ -8,7 +8,7 @@ import time
 import pytest
 
 import hookop
-from hookop.reconciler import reconciliation
+from hookop.reconciler import reconciler
 from tests.support.objects import handler_of, wait_for_state
 
 
@@ -97,7 +97,7 @@ def test_a_slow_handler_sees_the_edit_made_while_it_ran(cluster, start, calls, g
 
 @pytest.mark.parametrize("margin", [-1e-6, 0, 1e-6])
 def test_a_retry_that_falls_due_while_the_plan_is_made_runs(cluster, start, calls, monkeypatch, margin):
-    plans, real_plan = itertools.count(), reconciliation.plan
+    plans, real_plan = itertools.count(), reconciler.plan
 
     def plan_at_the_very_moment(situation, handlers, filters):
         """The first plan after the failure is made `margin` from the due time, which has passed when it returns."""
@@ -107,7 +107,7 @@ def test_a_retry_that_falls_due_while_the_plan_is_made_runs(cluster, start, call
             time.sleep(max(0, due - time.time()))
         return real_plan(situation, handlers, filters)
 
-    monkeypatch.setattr(reconciliation, "plan", plan_at_the_very_moment)
+    monkeypatch.setattr(reconciler, "plan", plan_at_the_very_moment)
 
     @hookop.on.create("widgets", id="flaky")
     async def flaky(retry):

@@ -3,6 +3,7 @@
 import asyncio
 
 import hookop
+from hookop.reconciler.reconciler import Reconciler
 from hookop.testing import wait_until
 from tests.support.objects import (
     FINALIZER,
@@ -24,7 +25,7 @@ def test_deletion_lets_the_running_handler_finish_and_abandons_the_rest(cluster,
     gate.wait_reached()
     assert cluster.get("widgets", "w")["metadata"]["finalizers"] == [FINALIZER]
     cluster.delete("widgets", "w")
-    wait_until(lambda: operator._operator.parts.reconciler._memories[uid].pass_.abandoned)
+    wait_until(lambda: operator._manager.replica.find(Reconciler)._in_flight[uid].pass_.abandoned)
     gate.open()
     cluster.wait_gone("widgets", "w")
     assert [vars(call) for call in calls] == [{"handler": "delete", "status": {"running": "made"}}]

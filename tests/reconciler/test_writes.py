@@ -59,7 +59,7 @@ def test_an_idle_operator_writes_nothing_through_new_watches_and_a_restart(clust
 
     second = run_operator(registry, settings=settings)
     requests = []
-    second._operator.parts.client.on_response = lambda method, code: requests.append(method)
+    second._manager.process.client._on_response = lambda server, method, code: requests.append(method)
     cluster.patch("widgets", "w", subresource="status", status={"noise": 1})
     wait_until(lambda: requests.count("GET") >= 2, "two more watches")
     assert set(requests) == {"GET"}

@@ -9,9 +9,10 @@ import pytest
 import respx
 
 import hookop
+from hookop.manager.manager import run_watch
+from hookop.options import Options
 from hookop.protocol import LoopReport, NoReplyError, ReconcileRequest
 from hookop.remote.client import RemoteReconciler
-from hookop.remote.watch import Watcher, WatchOptions
 from hookop.testing import wait_until
 from hookop.testing.background import BackgroundLoop
 from hookop.tls.issuer import self_signed
@@ -36,7 +37,8 @@ def token_file(tmp_path):
 @contextlib.contextmanager
 def watching(token_file):
     background, stop = BackgroundLoop(), asyncio.Event()
-    running = background.start(Watcher(WatchOptions(url=URL, token_file=token_file, standalone=True)).run(stop))
+    remote, options = RemoteReconciler(URL, token_file, None, 10), Options(standalone=True, listen="127.0.0.1:0")
+    running = background.start(run_watch(remote, options, stop))
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ from hookop.core.documents import merged
 from hookop.core.resources import Resource
 from hookop.core.status import status_of
 from hookop.errors import OperatorError
+from hookop.reconciler.reconciler import Reconciler
 from hookop.remote.decorator_controllers import Hooks, decorator_controllers
 from hookop.testing import wait_until
 from tests.support.children import config_map, from_spec
@@ -133,7 +134,7 @@ def test_a_deleted_object_is_forgotten_and_a_late_call_for_it_runs_nothing(clust
     server = services.serve(registry, webhook=False)
     client, widget = services.client(server), cluster.create("widgets", "w")
     hook(client, widget)
-    memories = server._operator.parts.reconciler._memories
+    memories = server._manager.replica.find(Reconciler)._in_flight
     assert memories
     cluster.delete("widgets", "w")
     wait_until(lambda: not memories, "the memory to go")

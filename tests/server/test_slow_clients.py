@@ -81,7 +81,7 @@ def test_headers_without_bound_get_the_connection_dropped(start, monkeypatch):
 
 
 def test_a_connection_that_sends_nothing_is_dropped(start, monkeypatch):
-    monkeypatch.setattr("hookop.server.https._KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr("hookop.server.thread._KEEP_ALIVE_SECONDS", 0.5)
     connection = start()()
     wait_until(lambda: is_dropped(connection), "the drop")
 

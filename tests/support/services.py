@@ -1,11 +1,13 @@
 """`hookop serve` and `hookop watch`, with a certificate and a token between them."""
 
 import secrets
+from functools import partial
 
 import httpx
 
 from hookop.local.processes import free_port
-from hookop.remote.serve import Server
+from hookop.manager.manager import Manager
+from hookop.manager.modes import SERVE
 from hookop.testing import wait_until
 from hookop.testing.operators import RunningOperator
 from hookop.tls.issuer import self_signed
@@ -26,14 +28,12 @@ class Services:
     def serve(self, handlers, *, leads=True, **options):
         """In the test's process, so that handlers can be closures. It returns once the server takes calls."""
         options = {"listen": self.address, "tls_dir": self.tls_dir, "reconcile_token_file": self.token_file} | options
-        running = RunningOperator(self._cluster, handlers, wait=False, **options)
-        parts = running._operator.parts
-        running._operator = Server(parts.registry, parts.options, parts.environment)
+        running = RunningOperator(self._cluster, handlers, wait=False, _manager=partial(Manager, mode=SERVE), **options)
         self._stack.enter_context(running)
-        parts = running._operator.parts
+        replica = running._manager.replica
 
         def is_up():
-            return running._operator.serving and (parts.state.reconcile or not leads)
+            return replica.context and (replica.context.informers.synced.is_set() or not leads)
 
         wait_until(lambda: is_up() or running._running.done(), "the server")
         if running._running.done():

@@ -31,7 +31,7 @@ LOOPBACK = ["127.0.0.1"]
 
 @pytest.fixture(autouse=True)
 def _quick_upkeep(monkeypatch):
-    monkeypatch.setattr("hookop.runtime.serving.UPKEEP_SECONDS", 0.3)
+    monkeypatch.setattr("hookop.server.https.UPKEEP_SECONDS", 0.3)
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,63 @@
+"""What the parts of an operator are made from, and how far a process has come with them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from hookop.controller.informers import Informers
+from hookop.controller.scope import WatchScope
+from hookop.controller.store import Key, Store
+from hookop.controller.workqueue import WorkQueue
+from hookop.core.annotations import Identity
+from hookop.core.resources import Resource
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.execution import Executor
+from hookop.kube.client import Client
+from hookop.part import Part
+
+T = TypeVar("T")
+
+
+class OutdatedAssemblyError(Exception):
+    """Raised by a part's `run` to have all the parts made anew."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What the parts share, once the kinds are known."""
+
+    identity: Identity
+    client: Client
+    served: Sequence[Resource]
+    catalog: Catalog
+    scope: WatchScope
+    executor: Executor
+    informers: Informers
+    queue: WorkQueue[Key]
+
+
+@dataclass(frozen=True, slots=True)
+class Assembly:
+    context: Context
+    lease: str
+    """The name of the Lease that a replica must hold to run the parts that need a leader."""
+    parts: Sequence[Part]
+
+
+@dataclass(slots=True)
+class Replica:
+    """The two facts that change while a process lives. The manager sets them, and any thread may read them."""
+
+    assembly: Assembly | None = None
+    leading: bool = False
+
+    @property
+    def context(self) -> Context | None:
+        return assembly.context if (assembly := self.assembly) else None
+
+    def find(self, kind: type[T]) -> T | None:
+        parts = assembly.parts if (assembly := self.assembly) else ()
+        return next((part for part in parts if isinstance(part, kind)), None)
+
+    def stores(self) -> Mapping[Resource, Store]:
+        return context.informers.stores() if (context := self.context) else {}

@@ -1,0 +1,181 @@
+"""Informers: one for each kind and selector, which keeps a store current and tells of what changes in it."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from hookop.controller.reflector import Reflector
+from hookop.controller.scope import WatchScope
+from hookop.controller.store import Entry, Key, Store
+from hookop.core.documents import Object, version_of
+from hookop.core.resources import Resource
+from hookop.kube.client import Client
+from hookop.logs import log
+from hookop.part import Part
+
+
+class Origin(Enum):
+    FIRST_LIST = auto()
+    WATCH = auto()
+    OWN_WRITE = auto()
+
+
+class Delta(NamedTuple):
+    """One change to a store. `old` is None for an object that came, and `new` for one that went."""
+
+    key: Key
+    old: Entry | None
+    new: Entry | None
+    origin: Origin
+
+
+class Informer:
+    """A store never goes back: what our own write brought stays until the watch has something newer.
+
+    Listeners are called on the operator's event loop, and must neither block nor raise.
+    """
+
+    def __init__(self, client: Client, scope: WatchScope, resource: Resource, query: Mapping[str, str]) -> None:
+        self.resource, self.store = resource, Store(resource)
+        self.reflectors = {
+            namespace: Reflector(client, resource, namespace, self, scope.timing, scope.covers, query)
+            for namespace in scope.watched_namespaces(resource)
+        }
+        self._on_delta: list[Callable[[Delta], None]] = []
+        self._on_event: list[Callable[[Key, str | None, Object], None]] = []
+
+    def on_delta(self, listener: Callable[[Delta], None]) -> None:
+        """Tell it of each change to the store, once: the watch's echo of our own write is none."""
+        self._on_delta.append(listener)
+
+    def on_event(self, listener: Callable[[Key, str | None, Object], None]) -> None:
+        """Tell it of each event of the watch, in order. The type is None for the first list."""
+        self._on_event.append(listener)
+
+    def listed(self, reflector: Reflector, entries: Mapping[Key, Entry]) -> None:
+        self.resource, first = reflector.resource, not reflector.synced.is_set()
+        for key, known in self.store.entries(reflector.namespace):
+            if key not in entries or entries[key].uid != known.uid:
+                self._put(key, known, None, Origin.WATCH)
+                self._announce(key, "DELETED", known)
+        for key, entry in entries.items():
+            before = self.store.get(key)
+            unannounced = before is not None and before.ahead
+            if self._take(key, entry, Origin.FIRST_LIST if first else Origin.WATCH) or unannounced:
+                self._announce(key, None if first else "MODIFIED" if before else "ADDED", entry)
+
+    def changed(self, event_type: str, body: Object) -> None:
+        key = Key.of(self.resource, body)
+        if event_type != "DELETED":
+            self._take(key, Entry.of(body), Origin.WATCH)
+        elif known := self.store.get(key, body["metadata"]["uid"]):  # not its namesake, which we have just made
+            self._put(key, known, None, Origin.WATCH)
+        for listener in self._on_event:
+            listener(key, event_type, body)
+
+    def written(self, body: Object, based_on: Entry | None = None) -> None:
+        """Take the reply to our own request. One that was `based_on` an entry never brings a deleted object back."""
+        key, entry = Key.of(self.resource, body), Entry.of(body, ahead=True)
+        if known := self.store.get(key):
+            newer = known is based_on or entry.version > known.version
+        else:  # a watch that is past the write has seen the object go again
+            reflector = self.reflectors.get(key.namespace) or self.reflectors[None]
+            newer = based_on is None and entry.version > reflector.reached
+        if newer:
+            self._put(key, known, entry, Origin.OWN_WRITE)
+
+    def deleted(self, body: Object) -> None:
+        """Take our own deletion. If a finalizer holds the object, the watch brings it back."""
+        key = Key.of(self.resource, body)
+        if (known := self.store.get(key)) and known.version == version_of(body):
+            self._put(key, known, None, Origin.OWN_WRITE)
+
+    def _take(self, key: Key, entry: Entry, origin: Origin) -> bool:
+        """Returns whether the watch's state is news."""
+        known = self.store.get(key)
+        if known and entry.version:
+            if (known.uid, known.version) == (entry.uid, entry.version):
+                known.ahead = False
+                return False
+            if known.ahead and known.version > entry.version:
+                return False
+        self._put(key, known, entry, origin)
+        return True
+
+    def _put(self, key: Key, old: Entry | None, new: Entry | None, origin: Origin) -> None:
+        self.store.put(key, new)
+        if not (old and new and origin is Origin.OWN_WRITE and old.version == new.version):
+            delta = Delta(key, old, new, origin)
+            for listener in self._on_delta:
+                listener(delta)
+
+    def _announce(self, key: Key, event_type: str | None, entry: Entry) -> None:
+        for listener in self._on_event:
+            listener(key, event_type, entry.body)
+
+
+class Informers(Part):
+    """All of an operator's. Those that parts ask for as they are made start together."""
+
+    def __init__(self, client: Client, scope: WatchScope) -> None:
+        self.client, self.scope = client, scope
+        self._all: dict[object, Informer] = {}
+        self._started = False
+        self.handled = {resource: self.of(resource, scope.selectors(resource)) for resource in scope.resources}
+        """Those of the kinds that have handlers."""
+        self.synced = asyncio.Event()
+        """The first list of every kind is in its store."""
+        self.first_list = FirstList(self.synced)
+        for informer in self.handled.values():
+            informer.on_delta(self.first_list.note)
+
+    def of(self, resource: Resource, query: Mapping[str, str]) -> Informer:
+        """`query` holds the selectors by which the API server is to filter."""
+        if (key := (resource, *sorted(query.items()))) not in self._all:
+            self._all[key] = Informer(self.client, self.scope, resource, query)
+        return self._all[key]
+
+    @property
+    def reflectors(self) -> list[Reflector]:
+        return [reflector for informer in self._all.values() for reflector in informer.reflectors.values()]
+
+    def stores(self) -> dict[Resource, Store]:
+        """Of the kinds that have handlers. None on a standby, whose empty stores would read as an empty cluster."""
+        return {resource: informer.store for resource, informer in self.handled.items()} if self._started else {}
+
+    async def run(self) -> None:
+        self._started = True
+        async with asyncio.TaskGroup() as tasks:
+            for reflector in self.reflectors:
+                tasks.create_task(reflector.run())
+            for reflector in self.reflectors:
+                await reflector.synced.wait()
+            self.synced.set()
+            self.first_list.passed(None)
+            names = ", ".join(dict.fromkeys(map(str, self.reflectors))) or "nothing"
+            log.info("Watching %s; objects found: %d", names, sum(map(len, self.stores().values())))
+
+
+class FirstList:
+    """The objects that were there when the informers started, and whether each has had a pass."""
+
+    def __init__(self, synced: asyncio.Event) -> None:
+        self._synced = synced
+        self._waiting: set[Key] = set()
+        self.uids: set[str] = set()
+        self.done = asyncio.Event()
+
+    def note(self, delta: Delta) -> None:
+        if delta.new and delta.origin is Origin.FIRST_LIST:
+            self.uids.add(delta.new.uid)
+            self._waiting.add(delta.key)
+        elif delta.old and not delta.new:
+            self.uids.discard(delta.old.uid)
+            self.passed(delta.key)
+
+    def passed(self, key: Key | None) -> None:
+        if key and self._waiting:
+            self._waiting.discard(key)
+        if self._synced.is_set() and not self._waiting:
+            self.done.set()

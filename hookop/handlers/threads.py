@@ -1,0 +1,82 @@
+"""The threads in which plain handlers run."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from enum import Enum, auto
+from typing import Any
+
+
+class Pool(Enum):
+    """Where a plain function runs. A call in a pool is seen to its end; one in its own thread can be left behind."""
+
+    SHARED = auto()
+    RESERVED = auto()
+    """For what other handlers wait for, which therefore cannot queue behind them."""
+    OWN = auto()
+    DAEMON = auto()
+    """Its own thread too, but one that acts on an object: the Lease is kept while it runs."""
+
+
+class Threads:
+    """`shared` is a user's own pool, in place of one of `size` threads."""
+
+    def __init__(self, size: int | None = None, shared: Executor | None = None) -> None:
+        self._default = ThreadPoolExecutor(size, "hookop-handler")
+        self._reserved = ThreadPoolExecutor(thread_name_prefix="hookop-reserved")
+        self._pools = {Pool.SHARED: shared or self._default, Pool.RESERVED: self._reserved}
+        self._acting: set[Future[Any]] = set()
+
+    async def run(self, pool: Pool, call: Callable[[], Any]) -> Any:
+        submit = self._pools[pool].submit if pool in self._pools else _in_own_thread
+        future = submit(contextvars.copy_context().run, _guarded, call)
+        if pool in (Pool.SHARED, Pool.DAEMON):
+            self._acting.add(future)
+            future.add_done_callback(self._acting.discard)
+        result = asyncio.wrap_future(future)
+        while pool in self._pools and not result.done():
+            try:
+                await asyncio.shield(result)
+            except asyncio.CancelledError:
+                # A thread cannot be stopped, and nothing else may start on its object while it runs.
+                if result.done():
+                    raise
+        return await result
+
+    @property
+    def acting(self) -> list[Future[Any]]:
+        """The calls that still act on an object, as one that outlasts the shutdown's grace period does."""
+        return [future for future in self._acting.copy() if not future.done()]
+
+    def when_idle(self, then: Callable[[], None]) -> None:
+        if acting := self.acting:
+            acting[0].add_done_callback(lambda _: self.when_idle(then))
+        else:
+            then()
+
+    def close(self) -> None:
+        for pool in (self._default, self._reserved):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _in_own_thread(fn: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(fn(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="hookop-call", daemon=True).start()
+    return future
+
+
+def _guarded(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except (StopIteration, SystemExit) as error:  # neither can travel through a future
+        raise RuntimeError(f"the function raised {error!r}").with_traceback(error.__traceback__) from None

@@ -1,0 +1,42 @@
+"""Where an operator that was written for another framework differs. `hookop.compat` has kopf's dialect."""
+
+import concurrent.futures
+import contextlib
+from collections.abc import Mapping
+
+from hookop.assembly import Context
+from hookop.core.annotations import Identity
+from hookop.core.resources import Resource
+from hookop.kube.client import Client
+from hookop.options import Options
+from hookop.protocol import Reconcile
+from hookop.telemetry.health import Health
+
+
+class Dialect:
+    """hookop's own, which changes nothing."""
+
+    async def configure(self, options: Options) -> Options:
+        """The startup handlers have run, and nothing has read the settings yet."""
+        return options
+
+    def connected(
+        self, options: Options, client: Client, health: Health
+    ) -> contextlib.AbstractAsyncContextManager[Options]:
+        """Entered before the server starts, and left after it has stopped. The options that it gives are final."""
+        return contextlib.nullcontext(options)
+
+    def thread_pool(self) -> concurrent.futures.Executor | None:
+        """For plain handlers, in place of hookop's."""
+        return None
+
+    def selectors(self, resource: Resource) -> Mapping[str, str]:
+        """The query by which the API server is to filter a kind that has handlers."""
+        return {}
+
+    def wrap(self, context: Context, reconciler: Reconcile) -> Reconcile:
+        return reconciler
+
+    def is_bookkeeping(self, identity: Identity, annotation: str) -> bool:
+        """Whether an annotation that is not hookop's own holds state that the operator keeps."""
+        return False

@@ -1,0 +1,191 @@
+"""`hookop run`, `serve` and `watch`: three lists of parts for the one manager.
+
+A reconcile passes through the middleware from the last that is made to the first. Parts drain in their list's order.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from fastapi import FastAPI
+
+from hookop.admission import routes as admission_routes
+from hookop.admission import stamp
+from hookop.admission.handlers import Admission, SharedArguments
+from hookop.admission.registration import Registration
+from hookop.assembly import Assembly, Context
+from hookop.background.indexer import Indexer
+from hookop.background.middleware import BackgroundMiddleware
+from hookop.background.standby import StandbyIndices
+from hookop.children.controller import ChildController
+from hookop.children.declarations import missing_child_kinds
+from hookop.children.middleware import SyncMiddleware
+from hookop.controller.controller import Controller
+from hookop.controller.informers import Informers
+from hookop.controller.reflector import Timing
+from hookop.controller.scope import WatchScope
+from hookop.controller.workqueue import WorkQueue
+from hookop.core.annotations import Identity
+from hookop.core.resources import Resource
+from hookop.handlers import registry as registries
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.execution import Executor
+from hookop.handlers.kinds import ADMISSION_KINDS
+from hookop.handlers.registry import OperatorRegistry
+from hookop.kube.access import own_username
+from hookop.kube.client import Client
+from hookop.kube.discovery import until_served
+from hookop.logs import log
+from hookop.manager.dialect import Dialect
+from hookop.options import Options
+from hookop.part import Part
+from hookop.protocol import Reconcile
+from hookop.reconciler.reconciler import Reconciler
+from hookop.remote import routes as remote_routes
+from hookop.remote import watch as plans
+from hookop.remote.client import RemoteReconciler
+from hookop.remote.metacontroller import MetacontrollerAdapter
+from hookop.remote.serve import ServeMiddleware
+from hookop.server.app import create_app
+from hookop.server.https import HttpsServer
+from hookop.status import openapi, overview, page
+from hookop.status import routes as status_routes
+from hookop.status.condition import with_condition
+from hookop.status.history import RunHistory
+from hookop.telemetry import routes as telemetry_routes
+from hookop.telemetry.metrics import Metrics
+from hookop.telemetry.monitor import Monitor
+from hookop.telemetry.recorder import EventRecorder
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """What the manager has made before any kind is known. It outlasts an assembly."""
+
+    registry: OperatorRegistry
+    options: Options
+    dialect: Dialect
+    identity: Identity
+    client: Client
+    executor: Executor
+    https: HttpsServer
+    metrics: Metrics
+    recorder: EventRecorder
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    check: Callable[[OperatorRegistry], None]
+    app: Callable[[], FastAPI]
+    assemble: Callable[[Process], Coroutine[Any, Any, Assembly]]
+
+
+async def _run(process: Process) -> Assembly:
+    context, common = await _handlers_context(process)
+    reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
+    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler))
+    indexer = Indexer(context.catalog, context.informers, context.executor)
+    background = BackgroundMiddleware(context, sync, indexer)
+    reconcile = with_condition(context, background)
+    children = ChildController(context, sync.owned, sync.customize)
+    controller = _controller(process, context, reconcile, children, indexer.prepared)
+    adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
+    admission = await _admission(process, context, indexer, writes_itself=True)
+    parts = [*common, *admission, reconciler, sync, indexer, background, children, controller, adapter]
+    return Assembly(context, context.identity.manager, parts)
+
+
+async def _serve(process: Process) -> Assembly:
+    context, common = await _handlers_context(process)
+    reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
+    sync = SyncMiddleware(context, reconciler)
+    serve = ServeMiddleware(context, with_condition(context, sync), reconciler, sync.owned)
+    adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
+    no_indices = Indexer(context.catalog, context.informers, context.executor)
+    admission = await _admission(process, context, no_indices, writes_itself=False)
+    return Assembly(context, context.identity.manager, [*common, *admission, reconciler, sync, serve, adapter])
+
+
+async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
+    plan = await plans.next_plan(remote, None)
+    served = await until_served(process.client, partial(plans.missing_kinds, plan))
+    scope, owned = plans.resolved(plan, served)
+    context, common = _context(process, Identity(plan.name, plan.finalizer), served, Catalog({}), scope)
+    children = ChildController(context, owned, remote.customize)
+    controller = _controller(process, context, remote, children, context.informers.synced.wait)
+    parts = [*common, plans.PlanFollower(remote, plan), children, controller]
+    return Assembly(context, f"{context.identity.manager}-watch", parts)
+
+
+def operator_app() -> FastAPI:
+    """Every route, with no operator behind them yet."""
+    features = (stamp, admission_routes, remote_routes, status_routes, overview, telemetry_routes, page)
+    app = create_app(feature.router for feature in features)
+    app.add_middleware(stamp.StampShortcut)
+    openapi.describe(app)
+    return app
+
+
+RUN = Mode(registries.check, operator_app, _run)
+SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
+
+
+def watch_mode(remote: RemoteReconciler) -> Mode:
+    return Mode(registries.check, partial(create_app, [telemetry_routes.router]), partial(_watch, remote))
+
+
+async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
+    """Once the cluster serves every kind that the handlers name."""
+    registry, settings = process.registry, process.executor.settings
+    served = await until_served(
+        process.client, lambda now: [*Catalog.of(registry, now).missing, *missing_child_kinds(registry, now)]
+    )
+    catalog, watching = Catalog.of(registry, served), settings.watching
+    scope = WatchScope(
+        [handlers.resource for handlers in catalog if handlers.watched],
+        process.options.namespaces,
+        settings.execution.concurrency,
+        Timing(watching.server_timeout, watching.client_timeout or watching.server_timeout + 5, watching.page_size),
+        written=[handlers.resource for handlers in catalog if handlers.written],
+        selectors=process.dialect.selectors,
+    )
+    return _context(process, process.identity, served, catalog, scope)
+
+
+def _context(
+    process: Process, identity: Identity, served: Sequence[Resource], catalog: Catalog, scope: WatchScope
+) -> tuple[Context, list[Part]]:
+    """With the parts that every mode has."""
+    informers = Informers(process.client, scope)
+    monitor, history = Monitor(catalog, informers, process.metrics, process.recorder), RunHistory(catalog)
+    executor = replace(process.executor, observers=(monitor, history))
+    context = Context(identity, process.client, served, catalog, scope, executor, informers, WorkQueue())
+    return context, [informers, monitor, history]
+
+
+def _controller(
+    process: Process,
+    context: Context,
+    reconcile: Reconcile,
+    children: ChildController,
+    prepared: Callable[[], Awaitable[object]],
+) -> Controller:
+    identity, informers, on_turn = context.identity, context.informers, process.metrics.reconciled
+    return Controller(identity, informers, context.queue, reconcile, steps=children, prepared=prepared, on_turn=on_turn)
+
+
+async def _admission(process: Process, context: Context, indexer: Indexer, *, writes_itself: bool) -> list[Part]:
+    """Unless it `writes_itself`, the loop does, under an account that is not known here."""
+    options, declared = process.options, registries.declared(process.registry, *ADMISSION_KINDS)
+    parts: list[Part] = [Registration(context, options, process.https)] if options.has_webhook else []
+    if not options.has_webhook:
+        log.info("Running without the webhook: changes are not numbered, and each costs one more write")
+        if names := ", ".join(dict.fromkeys(repr(each.id) for each in declared)):
+            log.warning("No webhook is registered for %s: give --webhook-url or --webhook-service", names)
+    shared: SharedArguments = indexer.shared
+    if not options.standalone and any(each.asks_for(context.executor.shared) for each in declared):
+        parts.append(standby := StandbyIndices(context, indexer))
+        shared = standby.shared
+    username = await own_username(process.client) if declared and writes_itself else None
+    return [*parts, Admission(context, shared, username, partial(process.dialect.is_bookkeeping, context.identity))]

@@ -1,0 +1,139 @@
+"""The adapter for Metacontroller. It speaks the protocol without the key `hookop`, and nothing else knows of that."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import ClassVar
+
+import orjson
+
+from hookop.assembly import Context
+from hookop.children.notes import ChildNotes
+from hookop.children.owned import OwnedKinds, is_of, origin_of, place_of, title_under, ungrouped
+from hookop.core.documents import Object, annotations_of, lookup, merged
+from hookop.core.lru import LRU
+from hookop.core.snapshot import Snapshot
+from hookop.core.sync_status import SyncStatus
+from hookop.errors import PermanentError
+from hookop.part import Part
+from hookop.protocol import (
+    Customize,
+    CustomizeReply,
+    CustomizeRequest,
+    LoopReport,
+    Reconcile,
+    ReconcileReply,
+    ReconcileRequest,
+    RelatedRule,
+    Strategy,
+    applied,
+)
+
+# It does not call back for its own writes reliably, nor at once.
+_POLL_SECONDS = 0.5
+# It does not say when an object is gone. What is forgotten early costs one more write or call.
+_REMEMBERED = 100_000
+_OTHER_PICKS = "A sync handler waits: Metacontroller keeps its earlier related= picks until metadata.generation changes"
+_LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
+
+
+class _Report(LoopReport):
+    acknowledges: ClassVar[bool] = False
+    has_own_finalizer: ClassVar[bool] = True
+
+    find_picks: Callable[[], Awaitable[list[RelatedRule]]]
+
+    def check_patch(self, patch: Object) -> None:
+        beyond = patch.keys() - {"status", "metadata"}
+        beyond |= {f"metadata.{key}" for key in patch.get("metadata", {}).keys() - {"labels", "annotations"}}
+        if beyond:
+            raise PermanentError(
+                f"its patch sets {min(beyond)}, but Metacontroller stores only status, labels and annotations"
+            )
+
+    async def picks(self) -> list[RelatedRule]:
+        return await self.find_picks()
+
+
+class MetacontrollerAdapter(Part):
+    """Makes a full request of a bare one, and a bare reply of the full one. Those of `hookop watch` pass through."""
+
+    def __init__(self, context: Context, inner: Reconcile, customize: Customize, owned: Sequence[OwnedKinds]) -> None:
+        self._identity, self._inner, self._customize, self._owned = context.identity, inner, customize, owned
+        self._offered: LRU[str, dict[str | None, list[str]]] = LRU(_REMEMBERED)
+        """By uid and progress, the changes that went with it. It is written last, so it shows that they are stored."""
+        self._picks: LRU[str, tuple[int | None, list[RelatedRule]]] = LRU(_REMEMBERED)
+        """By uid, the generation and the rules last given. A request does not say which it went by."""
+
+    async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
+        body = request.object
+        uid, key = body["metadata"]["uid"], self._identity.keys(body).progress
+        if request.hookop or request.finalizing:
+            self._picks.pop(uid, None)
+        if request.hookop:
+            return await self._inner(request)
+        if stored := self._offered.get(uid, {}).get(annotations_of(body).get(key), []):
+            del self._offered[uid]
+        request.hookop = _Report(listed=True, stored=stored, find_picks=lambda: self._picked_by(body))
+        reply = await self._inner(request)
+        if reply.orders.changes and (progress := reply.annotations.get(key)):
+            self._offered[uid] = {progress: [change.id for change in reply.orders.changes]} | self._offered.get(uid, {})
+        children = [each for each in ungrouped(request.attachments) if not each["metadata"].get("deletionTimestamp")]
+        if (notes := ChildNotes(self._identity, body, reply)).status:
+            notes.write(self._awaited(body, children, reply))
+        return _bare(body, children, reply)
+
+    async def customize(self, request: CustomizeRequest, /) -> CustomizeReply:
+        reply, metadata = await self._customize(request), request.parent["metadata"]
+        self._picks[metadata["uid"]] = metadata.get("generation"), reply.related_resources
+        return reply
+
+    async def _picked_by(self, body: Object) -> list[RelatedRule]:
+        """The rules by which the request's related objects were picked."""
+        snapshot = Snapshot(body, self._identity)
+        if (given := self._picks.get(snapshot.uid)) and given[0] == body["metadata"].get("generation"):
+            return given[1]
+        # An earlier process gave them. Unless it noted otherwise, they are those of the object as it is stored.
+        if (stored := SyncStatus.on(snapshot)) and stored.is_about(snapshot) and _OTHER_PICKS in stored.awaited:
+            return []
+        return (await self._customize(CustomizeRequest(parent=body))).related_resources
+
+    def _awaited(self, parent: Object, children: Sequence[Object], reply: ReconcileReply) -> Iterator[str]:
+        """It does not say how its writes went, so only the children that it shows can."""
+        owned = next(each for each in self._owned if is_of(each.parent, parent))
+        observed, prune = {place_of(child): child for child in children}, set(reply.orders.prune or ())
+        for unwanted in (each for each in children if each["metadata"]["uid"] in prune):
+            yield f"Metacontroller has not deleted {title_under(parent, unwanted)}"
+        for manifest in reply.attachments or ():
+            child, kind = observed.get(place_of(manifest)), owned.child_kind(manifest)
+            updated = kind is not None and owned.children[kind] is not Strategy.ON_DELETE
+            if child is None or (updated and origin_of(child, self._identity) != origin_of(manifest, self._identity)):
+                yield f"Metacontroller has not applied {title_under(parent, manifest)}"
+        if reply.orders.pick_again:
+            yield _OTHER_PICKS
+
+
+def _bare(parent: Object, children: Sequence[Object], reply: ReconcileReply) -> ReconcileReply:
+    orders, reply.hookop = reply.orders, None
+    if orders.running or orders.changes or reply.annotations:
+        reply.resync_within(_POLL_SECONDS)
+    patch = orders.patch or {}
+    for each in (*(change.patch for change in orders.changes), patch):
+        reply.labels |= lookup(each, ("metadata", "labels")) or {}
+        reply.annotations |= lookup(each, ("metadata", "annotations")) or {}
+    if "status" in patch or any(change.status for change in orders.changes):  # it replaces status whole
+        reply.status = merged(applied(parent, orders.changes), patch)["status"]
+    # It deletes every child that a reply leaves out.
+    wanted, prune = {place_of(manifest) for manifest in reply.attachments or ()}, set(orders.prune or ())
+    if kept := [each for each in children if place_of(each) not in wanted and each["metadata"]["uid"] not in prune]:
+        reply.attachments = [*(reply.attachments or ()), *map(_as_last_applied, kept)]
+    return reply
+
+
+def _as_last_applied(child: Object) -> Object:
+    """The manifest for which it leaves a child alone: any other would update or recreate it."""
+    with contextlib.suppress(ValueError, TypeError, LookupError):
+        last: Object = orjson.loads(child["metadata"]["annotations"][_LAST_APPLIED])
+        if place_of(last) == place_of(child):
+            return last
+    metadata = {key: value for key, value in child["metadata"].items() if key != "managedFields"}
+    return {key: value for key, value in child.items() if key != "status"} | {"metadata": metadata}

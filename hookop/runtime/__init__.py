@@ -1,1 +1,0 @@
-"""The parts, put together into a running operator."""

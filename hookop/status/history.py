@@ -1,0 +1,45 @@
+"""Each object's recent runs. They are kept in memory, so only the replica that reconciles has any."""
+
+import time
+from typing import NamedTuple
+
+from hookop.core.lru import LRU
+from hookop.core.progress import Attempts
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.observer import Attempt, Observer
+from hookop.part import Part
+
+_RUNS_PER_OBJECT, _OBJECTS_WITH_RUNS = 10, 5000
+
+
+class Run(NamedTuple):
+    handler: str
+    reason: str
+    seq: int
+    ended: float
+    seconds: float
+    outcome: Attempts
+
+
+class RunHistory(Observer, Part):
+    """Written on the operator's loop, and read by the server's thread."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._resources = {each.resource for each in catalog if each.stamped}  # no other kind's can be asked for
+        self._runs: LRU[str, tuple[Run, ...]] = LRU(_OBJECTS_WITH_RUNS)
+
+    def of(self, uid: str) -> tuple[Run, ...]:
+        """The newest first."""
+        return self._runs.get(uid, ())
+
+    def attempted(self, attempt: Attempt) -> None:
+        if attempt.resource not in self._resources:
+            return
+        run = Run(attempt.handler_id, attempt.reason, attempt.seq, time.time(), attempt.seconds, attempt.outcome)
+        earlier = self.of(uid := attempt.body["metadata"]["uid"])
+        if attempt.recurring:  # these would crowd out the rest
+            earlier = tuple(r for r in earlier if (r.handler, r.outcome.error) != (run.handler, run.outcome.error))
+        self._runs[uid] = (run, *earlier[: _RUNS_PER_OBJECT - 1])
+
+    def forgotten(self, uid: str) -> None:
+        self._runs.pop(uid, None)
