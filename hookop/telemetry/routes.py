@@ -37,7 +37,9 @@ async def healthz(state: State) -> Response:
 @router.get("/readyz", summary="Readiness", response_model=Verdict, responses=_NOT_OK)
 async def readyz(state: State) -> Response:
     """Whether this replica can answer admission, which a standby can. For its first list, see `/v1/operator`."""
-    return _verdict([] if state.replica.assembly else ["it does not know its kinds yet: is every CRD installed?"], {})
+    return _verdict(
+        [] if state.replica.assembly else ["it does not know its kinds yet: its log says what it waits for"], {}
+    )
 
 
 @router.get(

@@ -178,6 +178,20 @@ def test_cert_manager_prometheus_and_the_operator_agree_on_the_secret_and_the_na
     assert "secrets" not in str(chart["Role", "hookop-default"])
 
 
+def test_prometheus_finds_the_separate_loop_by_a_service_of_its_own(helm):
+    chart = rendered(helm, "--set=serviceMonitor.enabled=true,split.enabled=true")
+    monitor, service, loop = (
+        chart["ServiceMonitor", "db"]["spec"],
+        chart["Service", "db-watch"],
+        chart["Deployment", "db-watch"],
+    )
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert service["spec"]["selector"] == loop["spec"]["selector"]["matchLabels"]
+    (port,) = service["spec"]["ports"]
+    assert [endpoint["port"] for endpoint in monitor["endpoints"]] == ["https", port["name"]]
+    assert port["targetPort"] == pod_of(loop)["containers"][0]["ports"][0]["name"]
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [

@@ -1,14 +1,18 @@
 """`hookop serve` and `hookop watch` as separate services."""
 
+import ssl
 import textwrap
 
+import httpx
 import pytest
 
 import hookop
 from hookop.errors import OperatorError
+from hookop.local.processes import free_port
 from hookop.testing import wait_until
 from tests.support.children import config_map, from_spec, values
 from tests.support.processes import run_hookop
+from tests.support.rest import metric
 
 
 def test_a_handler_outlasts_the_http_timeout_and_a_kill_of_the_loop_and_runs_once(
@@ -115,3 +119,23 @@ def test_watch_refuses_to_send_its_token_in_the_clear(tmp_path):
     done = run_hookop("watch", "--reconcile-url", "http://127.0.0.1:1", "--reconcile-token-file", token)
     assert done.returncode == 1
     assert "--reconcile-url takes a base URL such as https://" in done.stderr
+
+
+def test_the_loop_answers_probes_and_metrics_also_while_it_waits_for_the_server(cluster, registry, services):
+    address = f"127.0.0.1:{free_port()}"
+    loop = services.watch("--listen", address, "--tls-dir", services.tls_dir, standalone=False)
+    loop.wait_for("Waiting for the server")
+    trust = ssl.create_default_context(cafile=services.ca_file)
+    with httpx.Client(base_url=f"https://{address}", verify=trust, trust_env=False) as http:
+        assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/v1/objects")] == [200, 503, 404]
+
+        hookop.on.create("widgets", id="create")(lambda: None)
+        services.serve(registry, name="probed")
+        loop.wait_ready()
+        cluster.create("widgets", "w")
+        cluster.wait_converged("widgets", "w", operator="probed")
+        assert http.get("/healthz").is_success and http.get("/readyz").is_success
+        assert metric(http, "leader_election_master_status", name="hookop-probed-watch") == 1
+        assert metric(http, "hookop_watches_failing", resource="widgets.test.example") == 0
+        wait_until(lambda: metric(http, "controller_runtime_reconcile_total", controller="widgets.test.example"))
+    assert loop.stop() == 0

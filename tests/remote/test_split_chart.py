@@ -4,6 +4,7 @@ import base64
 import subprocess
 from pathlib import Path
 
+import httpx
 import pytest
 
 from hookop.local.binaries import installed
@@ -41,13 +42,23 @@ def test_the_charts_two_services_run_the_example(cluster, control_plane, example
     ca_file = tmp_path / "ca.crt"
     ca_file.write_bytes(base64.b64decode(cluster.get("secrets", "hookop-split-tls")["data"]["ca.crt"]))
     files = [f"--reconcile-token-file={token_file}", f"--reconcile-ca-file={ca_file}"]
-    loop = start("op-watch", f"--reconcile-url=https://127.0.0.1:{port}", *files)
+    loop = start(
+        "op-watch",
+        f"--reconcile-url=https://127.0.0.1:{port}",
+        f"--listen=127.0.0.1:{(loop_port := free_port())}",
+        *files,
+    )
 
     cluster.apply(example / "app.yaml")
     cluster.wait_converged("apps.example.com", "shop", operator="split")
     cluster.patch("apps.example.com", "shop", spec={"port": None})
     wait_until(lambda: cluster.get("services", "shop") is None, "the Service to be pruned")
     assert cluster.get("apps.example.com", "shop")["status"] == {"readyReplicas": 0}
+    container = cluster.get("deployments", "op-watch")["spec"]["template"]["spec"]["containers"][0]
+    assert f"--listen=:{container['ports'][0]['containerPort']}" in container["args"]
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):  # a kubelet verifies no certificate either
+        url = f"https://127.0.0.1:{loop_port}{container[probe]['httpGet']['path']}"
+        assert httpx.get(url, verify=False, trust_env=False).is_success
     assert (loop.stop(), server.stop()) == (0, 0)
     assert "forbidden" not in server.log + loop.log
     helm("uninstall", "op")

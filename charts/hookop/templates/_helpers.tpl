@@ -127,3 +127,23 @@ resources: {{- toYaml .Values.resources | nindent 2 }}
 - {{ quote . }}
 {{- end }}
 {{- end }}
+
+{{/* The port of a container that listens on 9443, and its probes. */}}
+{{- define "hookop.probed" -}}
+ports:
+  - {name: https, containerPort: 9443}
+startupProbe:
+  httpGet: {path: /healthz, port: https, scheme: HTTPS}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 150
+livenessProbe:
+  httpGet: {path: /healthz, port: https, scheme: HTTPS}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: https, scheme: HTTPS}
+  periodSeconds: 2
+  timeoutSeconds: 5
+{{- end }}

@@ -49,22 +49,7 @@ spec:
           {{- with .Values.envFrom }}
           envFrom: {{- toYaml . | nindent 12 }}
           {{- end }}
-          ports:
-            - {name: https, containerPort: 9443}
-          startupProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          livenessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: https, scheme: HTTPS}
-            periodSeconds: 2
-            timeoutSeconds: 5
+          {{- include "hookop.probed" . | nindent 10 }}
           lifecycle:
             # Reviews keep coming until every node has seen the pod leave the Service.
             preStop:

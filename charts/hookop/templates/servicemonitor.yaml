@@ -17,4 +17,12 @@ spec:
         serverName: {{ include "hookop.host" . }}
         ca:
           secret: {name: {{ include "hookop.tlsSecret" . | quote }}, key: ca.crt}
+    {{- if and .Values.split.enabled .Values.split.watch }}
+    - port: watch
+      scheme: https
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval | quote }}
+      # The loop's certificate lasts no longer than its process. Nothing is sent to it, and its metrics are open.
+      tlsConfig: {insecureSkipVerify: true}
+    {{- end }}
 {{- end }}

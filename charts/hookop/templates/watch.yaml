@@ -24,7 +24,9 @@ spec:
             - --reconcile-url=https://{{ include "hookop.host" . }}:{{ .Values.service.port }}
             - --reconcile-token-file=/var/run/secrets/kubernetes.io/serviceaccount/token
             - --reconcile-ca-file=/etc/hookop/tls/ca.crt
+            - --listen=:9443
             - --log-format={{ .Values.logFormat }}
+          {{- include "hookop.probed" . | nindent 10 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/hookop/tls, readOnly: true}
       volumes:
@@ -34,4 +36,15 @@ spec:
             # The operator may have yet to fill it in.
             optional: true
             items: [{key: ca.crt, path: ca.crt}]
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: v1
+kind: Service
+{{ include "hookop.metadata" (list . (printf "%s-watch" (include "hookop.name" .))) }}
+spec:
+  clusterIP: None
+  selector: {{- $selector | nindent 4 }}
+  ports:
+    - {name: watch, port: 9443, targetPort: https, appProtocol: https}
+{{- end }}
 {{- end }}
