@@ -429,3 +429,37 @@ def test_missing_permissions_on_children_are_named_at_the_start(
     kubeconfig = control_plane.write_kubeconfig(tmp_path / "config", {"token": token_for(cluster, "op", rules)})
     with pytest.raises(hookop.errors.OperatorError, match=r"create, delete configmaps in .*; list, watch secrets in"):
         run_operator(registry, webhook=False, kubeconfig=str(kubeconfig))
+
+
+def test_a_sync_handler_gives_up_after_its_retries_and_knows_when_it_began(cluster, registry, run_operator, calls):
+    @hookop.on.sync("widgets", children=["configmaps"], id="maps", retries=3, backoff=0, when=lambda retry: not retry)
+    def maps(spec, retry, started):
+        calls.add("maps", retry=retry, started=started)
+        return from_spec(spec["wanted"])
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    assert wait_for_error(cluster, "gave up after 3 attempts: KeyError: 'wanted'").state == "failed"
+    assert {call.retry for call in calls} >= {0, 1, 2} and len({call.started for call in calls}) == 1
+    cluster.patch("widgets", "w", spec={"wanted": {"maps": {"a": "1"}}})
+    cluster.wait_converged("widgets", "w")
+    assert values(cluster) == {"a": "1"}
+
+
+def test_a_sync_handler_whose_errors_are_ignored_keeps_its_children(cluster, registry, run_operator, caplog):
+    hookop.on.sync("widgets", children=["configmaps"], errors=hookop.ErrorsMode.IGNORED)(from_spec)
+    run_operator(registry)
+    converge(cluster, maps={"a": "1"})
+    converge(cluster, maps="no mapping")
+    assert values(cluster) == {"a": "1"} and "Failed, which is ignored: AttributeError" in caplog.text
+
+
+def test_a_sync_handler_that_is_a_generator_has_its_patch_written(cluster, registry, run_operator):
+    @hookop.on.sync("widgets", children=["configmaps"])
+    def maps(patch):
+        yield config_map("a")
+        patch.status["made"] = 1
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    assert cluster.wait_converged("widgets", "w")["status"] == {"made": 1}

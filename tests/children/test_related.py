@@ -152,3 +152,21 @@ def test_a_refusal_of_any_child_quotes_no_secret_value(cluster, registry, run_op
     cluster.create("widgets", "w", spec={"password": text} if source == "redacted" else {})
     error = wait_for_error(cluster, "ConfigMap a cannot be applied: 422 Invalid in metadata.labels").error
     assert "cannot be applied" in caplog.text and text not in error + caplog.text
+
+
+def test_a_kind_that_is_both_handled_and_related_is_watched_once_and_own_writes_wake_its_readers(
+    cluster, registry, run_operator
+):
+    hookop.on.create("gadgets", id="provision")(lambda: "done")
+
+    @hookop.on.sync("widgets", children=["configmaps"], related={"gadgets": lambda: "g"})
+    def maps(related):
+        return [config_map("a", value=str(related["gadgets"].get("g", {}).get("status")))]
+
+    operator = run_operator(registry)
+    cluster.create("widgets", "w")
+    cluster.wait_converged("widgets", "w")
+    cluster.create("gadgets", "g")
+    wait_until(lambda: values(cluster) == {"a": "{'provision': 'done'}"}, "the gadget's result")
+    watched = [each.resource.plural for each in operator._manager.replica.context.informers.reflectors]
+    assert sorted(watched) == ["configmaps", "gadgets", "widgets"]

@@ -16,6 +16,7 @@ from hookop.compat.dialect import Kopf
 from hookop.manager.manager import Manager
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
+from tests.support.rest import metric
 
 LAST_HANDLED = "kopf.zalando.org/last-handled-configuration"
 FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
@@ -214,3 +215,11 @@ def test_handlers_find_the_official_client_configured_as_after_kopfs_login(contr
     Configuration.set_default(None)
     start(webhook=False)
     assert Configuration.get_default_copy().host == control_plane.url
+
+
+def test_metrics_carry_the_name_that_the_prefix_gives(start, settings, noting, connect):
+    settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix="db.example.com")
+    noting("widgets")
+    http = connect(start())
+    assert metric(http, "leader_election_master_status", name="hookop-db-example-com") == 1
+    assert metric(http, "workqueue_depth", name="db-example-com") == 0
