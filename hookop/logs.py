@@ -25,7 +25,7 @@ class LogFormat(StrEnum):
 
 
 class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
-    """Adds the object to each record, and takes its secret values out."""
+    """The `logger` argument: it names the object and the handler in each record, and takes secret values out."""
 
     def __init__(self, body: Mapping[str, Any], scrub: Callable[[str], str] | None = None, **fields: Any) -> None:
         metadata = body.get("metadata") or {}
@@ -40,10 +40,12 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
         self._scrub = scrub
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        """Add the object and the handler to `extra`."""
         kwargs["extra"] = {**(self.extra or {}), **(kwargs.get("extra") or {})}
         return msg, kwargs
 
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
+        """As `logging.Logger.log`, with secret values taken out of the message and the traceback."""
         if self._scrub and self.isEnabledFor(level):
             text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
             if failure := kwargs.pop("exc_info", None):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import Literal, TypedDict
 from urllib.parse import urlsplit
 
 from hookop.core.annotations import DEFAULT_NAME, Identity
@@ -29,6 +30,43 @@ class Service:
     port: int
 
 
+class Flags(TypedDict, total=False):
+    """The flags of `hookop run`, as keywords: the fields of Options, less `namespaces`."""
+
+    name: str
+    """The operator's name, which keeps its state apart from others'."""
+    standalone: bool
+    """This is the only replica: take no Lease."""
+    kubeconfig: str | None
+    """Instead of KUBECONFIG or ~/.kube/config."""
+    context: str | None
+    """Instead of the kubeconfig's current context."""
+    listen: str
+    """Where to serve HTTPS, as HOST:PORT."""
+    webhook_url: str | None
+    """Where the API server reaches `listen`."""
+    webhook_service: str | None
+    """The same by a Service, as NAMESPACE/NAME[:PORT]."""
+    local_webhook: bool
+    """The API server runs on this machine, so the webhook's URL is the address that is listened on."""
+    reconcile_token_file: Path | None
+    """A token that POST /reconcile accepts."""
+    lease_duration: float
+    """How many seconds a standby waits for a silent leader."""
+    failure_policy: Literal["Ignore", "Fail"]
+    """Fail refuses writes while no replica can stamp them."""
+    stamp_system_namespaces: bool
+    """Hook built-in kinds in kube-system and the operator's namespace too."""
+    tls_secret: str | None
+    """The Secret in which replicas keep their certificate, instead of hookop-NAME-tls."""
+    tls_hosts: Sequence[str]
+    """More names for the certificate that is made."""
+    tls_dir: Path | None
+    """Serve tls.crt and tls.key from here, and publish ca.crt."""
+    client_ca: Path | None
+    """Answer reviews only for clients that this CA signed."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     name: str = DEFAULT_NAME
@@ -40,7 +78,6 @@ class Options:
     webhook_url: str | None = None
     webhook_service: str | None = None
     local_webhook: bool = False
-    """The API server runs on this machine, so the webhook's URL is the address that is listened on."""
     reconcile_token_file: Path | None = None
     lease_duration: float = DEFAULT_LEASE_DURATION
     failure_policy: str = FailurePolicy.IGNORE

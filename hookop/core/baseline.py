@@ -21,6 +21,7 @@ class Unknown(Enum):
 
 
 UNKNOWN: Final = Unknown.UNKNOWN
+"""In `old` and `diff`: a value that has changed, and was too secret or too large to be kept."""
 
 
 def digest(uid: str, value: Any) -> str:

@@ -7,6 +7,8 @@ from hookop.core.documents import Path
 
 
 class Reason(StrEnum):
+    """Why a change handler is called: its `reason` argument. Each equals its name in lower case."""
+
     CREATE = "create"
     UPDATE = "update"
     DELETE = "delete"

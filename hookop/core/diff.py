@@ -8,6 +8,8 @@ from hookop.core.documents import Path
 
 
 class DiffOperation(StrEnum):
+    """What happened to one field. Each equals its name in lower case."""
+
     ADD = "add"
     CHANGE = "change"
     REMOVE = "remove"
@@ -17,6 +19,8 @@ class DiffOperation(StrEnum):
 
 
 class DiffItem(NamedTuple):
+    """One difference: `(operation, field, old, new)`, where `field` is a tuple of keys and None is absence."""
+
     operation: DiffOperation
     field: Path
     old: Any
@@ -24,6 +28,7 @@ class DiffItem(NamedTuple):
 
     @property
     def op(self) -> DiffOperation:
+        """The same as `operation`."""
         return self.operation
 
     def __repr__(self) -> str:
@@ -31,6 +36,7 @@ class DiffItem(NamedTuple):
 
 
 Diff = tuple[DiffItem, ...]
+"""The `diff` argument: the differences between `old` and `new`."""
 
 
 def diff(old: Any, new: Any) -> Diff:

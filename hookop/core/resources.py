@@ -14,6 +14,7 @@ class Marker(Enum):
 
 
 EVERYTHING: Final = Marker.EVERYTHING
+"""In place of a resource's name, every kind that can be watched: `on.event("example.com", EVERYTHING)`."""
 
 
 class AmbiguousResourceError(ValueError):
@@ -22,6 +23,8 @@ class AmbiguousResourceError(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    """A kind as the cluster serves it: the `resource` argument. Group, version and plural identify it."""
+
     group: str
     version: str
     plural: str
@@ -41,14 +44,16 @@ class Resource:
 
     @property
     def api_version(self) -> str:
+        """As in a manifest: `group/version`, or `v1` for the core group."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
     def built_in(self) -> bool:
-        # A CRD's group must have a dot, and may end in k8s.io only with the project's approval.
+        """Whether its group is Kubernetes' own. A CRD's has a dot, and ends in k8s.io only with approval."""
         return "." not in self.group or self.group.endswith(".k8s.io")
 
     def url(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+        """The path of its collection, of one object, or of that object's subresource."""
         root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
         within = f"namespaces/{namespace}" if namespace and self.namespaced else None
         segment = name and name.replace("%", "%25").replace("/", "%2F").replace("?", "%3F").replace("#", "%23")

@@ -15,10 +15,12 @@ def event(objs: Any, *, type: str, reason: str, message: str = "") -> None:  # n
 
 
 def info(objs: Any, *, reason: str, message: str = "") -> None:
+    """Post a Normal Event about one object or several, which `kubectl describe` shows."""
     _post(objs, logging.INFO, "Normal", reason, message)
 
 
 def warn(objs: Any, *, reason: str, message: str = "") -> None:
+    """Post a Warning Event about one object or several, which `kubectl describe` shows."""
     _post(objs, logging.WARNING, "Warning", reason, message)
 
 

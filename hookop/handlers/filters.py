@@ -19,7 +19,9 @@ class Presence(Enum):
 
 
 PRESENT: Final = Presence.PRESENT
+"""In a filter, matches any value that is set: `labels={"tier": PRESENT}`."""
 ABSENT: Final = Presence.ABSENT
+"""In a filter, matches where there is no value: `labels={"tier": ABSENT}`."""
 
 MetaFilter = Mapping[str, str | Presence | Callable[..., bool]]
 

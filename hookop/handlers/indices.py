@@ -43,9 +43,11 @@ class Index(Mapping[K, Store[V]]):
         return iter(self._stores.copy())
 
     def items(self) -> ItemsView[K, Store[V]]:
+        """The keys and stores as they are now."""
         return self._stores.copy().items()
 
     def values(self) -> ValuesView[Store[V]]:
+        """The stores as they are now."""
         return self._stores.copy().values()
 
     def __repr__(self) -> str:

@@ -74,6 +74,7 @@ def append_owner_reference(
 
 
 def remove_owner_reference(objs: Any, owner: Any = None) -> None:
+    """Have them outlive the owner."""
     uid = read(_owner(owner), "metadata", "uid")
     for metadata in map(metadata_of, each(objs)):
         references = ensure(metadata, "ownerReferences", [])

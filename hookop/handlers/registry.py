@@ -64,9 +64,11 @@ _default = OperatorRegistry()
 
 
 def get_default_registry() -> OperatorRegistry:
+    """The registry that decorators add to, unless they are given `registry=`."""
     return _default
 
 
 def set_default_registry(registry: OperatorRegistry) -> None:
+    """Have decorators add to this registry from now on."""
     global _default
     _default = registry

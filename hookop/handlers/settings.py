@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class ExecutionSettings:
+    """How many handlers run at once, and for how long."""
+
     concurrency: int = 100
     """How many objects are reconciled at once."""
     max_workers: int | None = None
-    """Threads for sync handlers; by default as many as `concurrency`."""
+    """Threads for plain handlers; by default as many as `concurrency`."""
     default_backoff: float = 60
     """Seconds before a handler that raised is called again, unless it names its own `backoff`."""
     cancellation_grace: float = 30
@@ -23,6 +25,8 @@ class ExecutionSettings:
 
 @dataclass(slots=True)
 class PersistenceSettings:
+    """What is stored on objects."""
+
     finalizer: str | None = None
     """Replaces `hookop.dev/finalizer`."""
     redact: Sequence[str | Sequence[str]] = field(default_factory=list)
@@ -33,29 +37,40 @@ class PersistenceSettings:
 
 @dataclass(slots=True)
 class WatchingSettings:
+    """How objects are listed and watched."""
+
     server_timeout: float = 60
     """Seconds after which the API server ends a watch, which is then resumed."""
     client_timeout: float | None = None
     """Seconds of silence after which a watch counts as dead; by default 5 more than `server_timeout`."""
     page_size: int = 500
+    """Objects in each page of a list."""
 
 
 @dataclass(slots=True)
 class NetworkingSettings:
+    """Limits on requests to the API server."""
+
     connect_timeout: float = 10
+    """Seconds in which a connection must open."""
     request_timeout: float = 30
+    """Seconds in which a request other than a watch must be answered."""
 
 
 @dataclass(slots=True)
 class PostingSettings:
+    """Kubernetes Events."""
+
     enabled: bool = True
-    """Post Kubernetes Events for handlers' failures, and those of `hookop.info` and its kin."""
+    """Post Kubernetes Events for handlers' failures, and those of `hookop.info`, `warn` and the like."""
     level: int = logging.INFO
     """`hookop.info`, `warn` and `exception` post only at this logging level or above."""
 
 
 @dataclass(slots=True)
 class OperatorSettings:
+    """The `settings` argument. Change it in an `on.startup` handler; later changes may have no effect."""
+
     execution: ExecutionSettings = field(default_factory=ExecutionSettings)
     persistence: PersistenceSettings = field(default_factory=PersistenceSettings)
     posting: PostingSettings = field(default_factory=PostingSettings)

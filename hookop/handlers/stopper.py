@@ -9,6 +9,8 @@ from typing import Any, Self
 
 
 class DaemonStoppingReason(enum.Flag):
+    """The flags in `stopped.reason`: why a daemon should return, and how far the operator has gone to make it."""
+
     DONE = enum.auto()
     FILTERS_MISMATCH = enum.auto()
     RESOURCE_DELETED = enum.auto()
@@ -49,10 +51,12 @@ class DaemonStopped:
         return self._stopper.reason is not None
 
     def is_set(self) -> bool:
+        """The same as `bool(stopped)`."""
         return bool(self)
 
     @property
     def reason(self) -> DaemonStoppingReason | None:
+        """None until it is set."""
         return self._stopper.reason
 
     def wait(self, timeout: float | None = None) -> "DaemonStopped":

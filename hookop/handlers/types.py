@@ -8,56 +8,70 @@ from hookop.core.documents import Object
 
 
 class Spec(dict[str, Any]):
-    pass
+    """The `spec` argument: a copy of the object's spec, empty if it has none."""
 
 
 class Status(dict[str, Any]):
-    pass
+    """The `status` argument: a copy of the object's status. To change it, return a result or use `patch`."""
 
 
 class Meta(dict[str, Any]):
+    """The `meta` argument: a copy of the object's metadata."""
+
     @property
     def name(self) -> str | None:
+        """None only in admission, for an object that is created with `generateName`."""
         return self.get("name")
 
     @property
     def namespace(self) -> str | None:
+        """None for a cluster-scoped object."""
         return self.get("namespace")
 
     @property
     def uid(self) -> str | None:
+        """What tells it from an earlier object of the same name."""
         return self.get("uid")
 
     @property
     def labels(self) -> dict[str, str]:
+        """Empty if it has none."""
         return self.get("labels") or {}
 
     @property
     def annotations(self) -> dict[str, str]:
+        """Without hookop's own."""
         return self.get("annotations") or {}
 
     @property
     def creation_timestamp(self) -> str | None:
+        """As Kubernetes spells it: `2030-01-01T00:00:00Z`."""
         return self.get("creationTimestamp")
 
     @property
     def deletion_timestamp(self) -> str | None:
+        """None unless it is being deleted."""
         return self.get("deletionTimestamp")
 
 
 class Body(dict[str, Any]):
+    """The `body` argument: a copy of the whole object. Changing it changes nothing in the cluster."""
+
     @property
     def metadata(self) -> Meta:
+        """Its metadata, also as `meta`."""
         return Meta(self.get("metadata") or {})
 
     meta = metadata
 
     @property
     def spec(self) -> Spec:
+        """Empty if it has none."""
         return Spec(_mapping(self.get("spec")))
 
     @property
     def status(self) -> Status:
+        """Empty if it has none."""
         return Status(_mapping(self.get("status")))
 
 
@@ -76,6 +90,7 @@ class Patch(dict[str, Any]):
 
     @property
     def metadata(self) -> _MetaPatch:
+        """As in `patch.metadata.labels["tier"] = "prod"`; also as `meta`."""
         current = self.get("metadata")
         if not isinstance(current, _MetaPatch):
             current = self["metadata"] = _MetaPatch(current or {})
@@ -85,10 +100,12 @@ class Patch(dict[str, Any]):
 
     @property
     def spec(self) -> dict[str, Any]:
+        """As in `patch.spec["size"] = 1`. That is a change, so update handlers run for it."""
         return self.setdefault("spec", {})  # type: ignore[no-any-return]
 
     @property
     def status(self) -> dict[str, Any]:
+        """As in `patch.status["phase"] = "Ready"`."""
         return self.setdefault("status", {})  # type: ignore[no-any-return]
 
 

@@ -20,6 +20,8 @@ class SilenceError(UnreachableError):
 
 
 class ApiError(KubeError):
+    """The API server refused a request. `code` is the HTTP status, and `message` says why."""
+
     def __init__(self, code: int, status: Any, retry_after: float | None = None) -> None:
         status = status if isinstance(status, dict) else {}
         self.code = code

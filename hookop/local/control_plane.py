@@ -22,7 +22,7 @@ _START_SECONDS = 120
 
 
 class ControlPlane:
-    """A context manager. Its data is gone when it ends."""
+    """A real etcd and kube-apiserver on loopback, as a context manager. Its data is gone when it ends."""
 
     def __init__(self, *, controllers: Sequence[str] = CONTROLLERS, api_server_flags: Sequence[str] = ()) -> None:
         self._controllers, self._flags = controllers, api_server_flags
@@ -51,6 +51,7 @@ class ControlPlane:
         self._processes.close()
 
     def ssl_context(self) -> ssl.SSLContext:
+        """One that trusts the API server."""
         return ssl.create_default_context(cadata=self._bundle.trusted.decode())
 
     def write_kubeconfig(
@@ -73,9 +74,11 @@ class ControlPlane:
         return path
 
     def stop_api_server(self) -> None:
+        """Make an outage. etcd keeps the data."""
         self._processes.stop("kube-apiserver")
 
     def start_api_server(self) -> None:
+        """End an outage, on the same port. It returns once the server is ready."""
         folder = self._folder
         flags = [
             f"--etcd-servers={self._etcd}",

@@ -5,12 +5,13 @@ import concurrent.futures
 import signal
 import threading
 from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry, get_default_registry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
+from hookop.options import Flags, Options
 
 if TYPE_CHECKING:
     from hookop.manager.manager import Manager
@@ -18,6 +19,15 @@ if TYPE_CHECKING:
 Flag = asyncio.Event | threading.Event | asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 _POLL_SECONDS = 0.05
+
+
+class _RunOptions(Flags, total=False):
+    registry: OperatorRegistry | None
+    settings: OperatorSettings | None
+    memo: Memo | None
+    namespaces: str | Sequence[str]
+    stop_flag: Flag | None
+    ready_flag: Flag | None
 
 
 async def operator(
@@ -28,14 +38,13 @@ async def operator(
     namespaces: str | Sequence[str] = (),
     stop_flag: Flag | None = None,
     ready_flag: Flag | None = None,
-    **options: Any,
+    **options: Unpack[Flags],
 ) -> None:
     """Run an operator on this event loop, until `stop_flag` is set or the task is cancelled.
 
     `options` are the flags of `hookop run`, as in `standalone=True`. Logging and signals are left to the caller.
     """
     from hookop.manager.manager import Manager
-    from hookop.options import Options
 
     check_options("hookop.operator", options, Options.__dataclass_fields__)
     chosen = Options(namespaces=[namespaces] if isinstance(namespaces, str) else list(namespaces), **options)
@@ -43,7 +52,7 @@ async def operator(
     await run_between(manager, stop_flag, ready_flag)
 
 
-def run(**options: Any) -> None:
+def run(**options: Unpack[_RunOptions]) -> None:
     """`operator` on an event loop of its own. In the main thread, SIGTERM and Ctrl-C stop it."""
     asyncio.run(until_signalled(operator(**options)))
 

@@ -61,6 +61,7 @@ class Cluster:
         return created
 
     def get(self, resource: str, name: str, *, namespace: str | None = None) -> Object | None:
+        """The object, or None where there is none."""
         return self._background.run(self._client.find(self.url(resource, name, namespace=namespace)))
 
     def patch(
@@ -78,6 +79,7 @@ class Cluster:
         return patched
 
     def delete(self, resource: str, name: str, *, namespace: str | None = None) -> None:
+        """Ask for its deletion. A finalizer may still hold it: see `wait_gone`."""
         self.request("DELETE", self.url(resource, name, namespace=namespace))
 
     def wait_converged(
@@ -131,6 +133,7 @@ class Cluster:
         return wait_until(met, what, timeout)
 
     def wait_gone(self, resource: str, name: str, *, namespace: str | None = None, timeout: float = TIMEOUT) -> None:
+        """Return once the object no longer exists."""
         wait_until(lambda: self.get(resource, name, namespace=namespace) is None, f"{resource}/{name} to go", timeout)
 
     def url(
@@ -141,6 +144,7 @@ class Cluster:
         namespace: str | None = None,
         subresource: str | None = None,
     ) -> str:
+        """The path of a collection, an object or a subresource, for `request`."""
         return self._resolve(resource).url(namespace or self.namespace, name, subresource)
 
     def request(
@@ -169,5 +173,6 @@ class Cluster:
         raise LookupError(f"The cluster serves no {word}.")
 
     def list(self, resource: str, *, namespace: str | None = None) -> list[Object]:
+        """All objects of a kind in the namespace."""
         items: list[Object] = self.request("GET", self.url(resource, namespace=namespace))["items"]
         return items

@@ -4,9 +4,9 @@ import asyncio
 import os
 import ssl
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from hookop.core.resources import MUTATING, VALIDATING, Resource
 from hookop.errors import OperatorError
@@ -17,13 +17,17 @@ from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
 from hookop.manager.manager import Manager
-from hookop.options import Options
+from hookop.options import Flags, Options
 from hookop.server.https import HttpsServer
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.cluster import Cluster
 from hookop.testing.waiting import wait_until
 
 Handlers = OperatorRegistry | str | os.PathLike[str]
+
+
+class _Options(Flags, total=False):
+    namespaces: Sequence[str]
 
 
 class RunningOperator:
@@ -42,7 +46,7 @@ class RunningOperator:
         memo: Memo | None = None,
         wait: bool = True,
         _manager: Callable[..., Manager] = Manager,
-        **options: Any,
+        **options: Unpack[_Options],
     ) -> None:
         check_options("RunningOperator", options, Options.__dataclass_fields__)
         defaults: dict[str, Any] = {
@@ -53,7 +57,7 @@ class RunningOperator:
             "local_webhook": webhook,
         }
         registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
-        self._options = Options(**(defaults | options))
+        self._options = Options(**{**defaults, **options})
         self._manager = _manager(registry, self._options, settings=settings, memo=memo)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
         self._stopped = False
