@@ -18,7 +18,7 @@ from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.models import InvalidSpecError
+from hookop.handlers.signatures import InvalidSpecError
 from hookop.handlers.types import Body, Memo, without_bookkeeping
 from hookop.part import Part
 from hookop.server.requests import check_object

@@ -23,10 +23,6 @@ _SERVER_METADATA = frozenset(
 )
 
 
-class NotServedError(LookupError):
-    pass
-
-
 def declared_children(declaration: Declaration) -> dict[str, Strategy]:
     given = declaration.children or ()
     if isinstance(given, str) or not isinstance(given, Iterable) or not all(isinstance(word, str) for word in given):
@@ -62,16 +58,11 @@ class SyncHandler:
 
     @classmethod
     def of(cls, declaration: Declaration, parent: Resource, served: Sequence[Resource]) -> "SyncHandler":
-        """Raises NotServedError for a kind that the cluster does not have."""
-
         def resolve(word: str) -> Resource:
             try:
-                found = Selector.parse(word).select(served)
+                return Selector.parse(word).select(served)[0]
             except (AmbiguousResourceError, TypeError) as error:
                 raise _wrong(declaration, str(error)) from None
-            if not found:
-                raise NotServedError(word)
-            return found[0]
 
         children = {word: (resolve(word), strategy) for word, strategy in declared_children(declaration).items()}
         for kind, _ in children.values():
@@ -126,7 +117,7 @@ def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...
 
 
 def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource, list[SyncHandler]]:
-    """Raises NotServedError for a kind that the cluster does not have."""
+    """No kind that they name may be missing from `served`."""
     return {
         handlers.resource: [SyncHandler.of(declaration, handlers.resource, served) for declaration in declarations]
         for handlers in catalog
@@ -134,9 +125,11 @@ def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource
     }
 
 
-def missing_child_kinds(registry: OperatorRegistry, served: Sequence[Resource]) -> list[Selector]:
-    """Child and related kinds. Tried one resource at a time, so an ambiguous name is reported with its handler."""
-    return [kind for kind, _ in needs(registry) if not any(kind.select([resource]) for resource in served)]
+def missing_kinds(registry: OperatorRegistry, served: Sequence[Resource]) -> list[Selector]:
+    """Of all that handlers name, own or read."""
+    # One resource at a time, so that an ambiguous name is reported later, with its handler.
+    needed = [kind for kind, _ in needs(registry) if not any(kind.select([resource]) for resource in served)]
+    return [*Catalog.of(registry, served).missing, *needed]
 
 
 def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds:

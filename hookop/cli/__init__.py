@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import hookop
-from hookop.cli import deploy, remote, run, status
+from hookop.cli import deploy, run, status
 from hookop.errors import OperatorError
 from hookop.logs import printable
 from hookop.manager.signals import exit_despite_threads
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _module in (run, remote, status, deploy):
+for _module in (run, status, deploy):
     app.add_typer(_module.commands)
 
 

@@ -1,4 +1,4 @@
-"""`hookop run` and `hookop dev`."""
+"""`hookop run`, `serve`, `watch` and `dev`."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,8 +27,30 @@ from hookop.options import DEFAULT_LEASE_DURATION, DEFAULT_LISTEN, FailurePolicy
 commands = typer.Typer()
 
 
-@dataclass(frozen=True, slots=True)
-class RunFlags:
+@dataclass(frozen=True, kw_only=True)
+class _ProcessFlags:
+    """Those of `run`, `serve` and `watch`."""
+
+    standalone: flags.Standalone = False
+    lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION
+    kubeconfig: flags.Kubeconfig = None
+    context: flags.Context = None
+    listen: flags.Listen = "127.0.0.1:0"
+    tls_dir: flags.TlsDir = None
+    verbose: flags.Verbose = False
+    quiet: flags.Quiet = False
+    log_format: flags.Format = logs.LogFormat.PLAIN
+
+    def options(self) -> Options:
+        given = {name: getattr(self, name, None) for name in Options.__dataclass_fields__}
+        return Options(**{name: value for name, value in given.items() if value is not None})
+
+    def configure_logs(self) -> None:
+        logs.configure(verbose=self.verbose, quiet=self.quiet, log_format=self.log_format)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFlags(_ProcessFlags):
     """Those of `run` and `serve`."""
 
     files: flags.Files = None
@@ -35,10 +58,6 @@ class RunFlags:
     namespaces: flags.Namespaces = None
     all_namespaces: flags.AllNamespaces = False
     name: flags.Name = DEFAULT_NAME
-    standalone: flags.Standalone = False
-    lease_duration: flags.LeaseDuration = DEFAULT_LEASE_DURATION
-    kubeconfig: flags.Kubeconfig = None
-    context: flags.Context = None
     listen: flags.Listen = DEFAULT_LISTEN
     webhook_url: flags.WebhookUrl = None
     webhook_service: flags.WebhookService = None
@@ -47,41 +66,14 @@ class RunFlags:
     stamp_system_namespaces: flags.StampSystemNamespaces = False
     tls_secret: flags.TlsSecret = None
     tls_hosts: flags.TlsHosts = None
-    tls_dir: flags.TlsDir = None
     client_ca: flags.ClientCa = None
     reconcile_token_file: Annotated[Path | None, Option(help="A token that POST /reconcile accepts.")] = None
-    verbose: flags.Verbose = False
-    quiet: flags.Quiet = False
-    log_format: flags.Format = logs.LogFormat.PLAIN
 
-    def options(self) -> Options:
+    def __post_init__(self) -> None:
         if self.namespaces and self.all_namespaces:
             raise OperatorError("Give --namespace or --all-namespaces, not both.")
         if self.no_webhook and (self.webhook_url or self.webhook_service):
             raise OperatorError("--no-webhook goes with neither --webhook-url nor --webhook-service.")
-        return Options(
-            name=self.name,
-            namespaces=self.namespaces or (),
-            standalone=self.standalone,
-            kubeconfig=self.kubeconfig,
-            context=self.context,
-            listen=self.listen,
-            webhook_url=self.webhook_url,
-            webhook_service=self.webhook_service,
-            reconcile_token_file=self.reconcile_token_file,
-            lease_duration=self.lease_duration,
-            failure_policy=self.failure_policy,
-            stamp_system_namespaces=self.stamp_system_namespaces,
-            tls_secret=self.tls_secret,
-            tls_hosts=self.tls_hosts or (),
-            tls_dir=self.tls_dir,
-            client_ca=self.client_ca,
-        )
-
-    def load(self) -> tuple[OperatorRegistry, Options]:
-        options = self.options()
-        logs.configure(verbose=self.verbose, quiet=self.quiet, log_format=self.log_format)
-        return load_handlers(self.files, self.modules), options
 
 
 @flags.command(commands)
@@ -90,12 +82,41 @@ def run(given: RunFlags) -> None:
 
     With --kopf, run an operator written for kopf: see `hookop run --kopf --help`.
     """
-    registry, options = given.load()
+    _run_handlers(given, with_controller=True)
 
-    from hookop.manager.manager import Manager
 
-    run_until_signalled(Manager(registry, options).run)
+@flags.command(commands)
+def serve(given: RunFlags) -> None:
+    """Serve handlers to `hookop watch` or to Metacontroller."""
+    _run_handlers(given, with_controller=False)
+
+
+def _run_handlers(given: RunFlags, *, with_controller: bool) -> None:
+    options = given.options()
+    given.configure_logs()
+    registry = load_handlers(given.files, given.modules)
+
+    from hookop.manager import manager, modes
+
+    run_until_signalled(manager.Manager(registry, options, modes.RUN if with_controller else modes.SERVE).run)
     exit_despite_threads(0)
+
+
+@flags.command(commands)
+def watch(
+    given: _ProcessFlags,
+    reconcile_url: Annotated[str, Option(metavar="URL", help="The base URL of `hookop serve`.")],
+    reconcile_token_file: Annotated[Path, Option(help="A token that the server accepts.")],
+    reconcile_ca_file: Annotated[Path | None, Option(help="Trust this CA instead of the system's.")] = None,
+    reconcile_timeout: Annotated[float, Option(metavar="SECONDS", help="How long one call may take.")] = 10,
+) -> None:
+    """Run the watch loop for the handlers behind `hookop serve`."""
+    from hookop.manager.manager import run_watch
+    from hookop.remote.client import RemoteReconciler
+
+    remote = RemoteReconciler(reconcile_url, reconcile_token_file, reconcile_ca_file, reconcile_timeout)
+    given.configure_logs()
+    run_until_signalled(partial(run_watch, remote, given.options()))
 
 
 @commands.command()

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from hookop.cli import flags
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
+from hookop.options import Options
 
 if TYPE_CHECKING:
     from hookop.cli.status_commands import Selection
@@ -72,10 +73,7 @@ class _Where:
             raise OperatorError("Give --namespace or --all-namespaces, not both.")
         if self.server and (self.kubeconfig or self.context):
             raise OperatorError("--server goes with neither --kubeconfig nor --context.")
-        try:
-            identity = Identity(self.name)
-        except ValueError as error:
-            raise OperatorError(f"--name: {error}.") from None
+        identity = Identity(Options(name=self.name).name)
 
         async def main() -> int:
             if self.server:

@@ -101,7 +101,7 @@ def _bare(records: Mapping[str, Record]) -> dict[str, Record]:
 
 def _content(progress: Progress) -> Object:
     used = dict.fromkeys(record.base for record in progress.handlers.values() if record.base)
-    return _present(
+    return present(
         created=progress.created,
         ignored=progress.ignored,
         rerun=progress.rerun,
@@ -115,20 +115,20 @@ def _dump_record(record: Record) -> Object:
     return {
         "seq": record.seq,
         "digest": record.digest,
-        **_dump_attempts(record.attempts),
-        **_present(
+        **dump_attempts(record.attempts),
+        **present(
             field=record.path,
             base=record.base,
             owesCreate=record.owes_create,
             echo=record.echo,
             skipped=record.skipped,
-            subs={key: _dump_attempts(attempts) for key, attempts in record.subs.items()},
+            subs={key: dump_attempts(attempts) for key, attempts in record.subs.items()},
         ),
     }
 
 
-def _dump_attempts(attempts: Attempts) -> Object:
-    return _present(
+def dump_attempts(attempts: Attempts) -> Object:
+    return present(
         state=attempts.state,
         failures=attempts.failures,
         started=attempts.started,
@@ -139,10 +139,10 @@ def _dump_attempts(attempts: Attempts) -> Object:
 
 
 def _dump_base(base: Baseline) -> Object:
-    return {"value": base.value, **_present(hidden=base.hidden)}
+    return {"value": base.value, **present(hidden=base.hidden)}
 
 
-def _present(**fields: Any) -> Object:
+def present(**fields: Any) -> Object:
     return {key: value for key, value in fields.items() if value}
 
 
@@ -175,16 +175,16 @@ def _record(record: Object) -> Record:
         path=_path(record["field"]) if "field" in record else (),
         seq=_typed(record["seq"], int),
         digest=_typed(record["digest"], str),
-        attempts=_attempts(record),
+        attempts=load_attempts(record),
         base=_optional(record.get("base"), str),
         owes_create=_typed(record.get("owesCreate", False), bool),
         echo=_optional(record.get("echo"), str),
         skipped=_optional(record.get("skipped"), str),
-        subs={key: _attempts(attempts) for key, attempts in record.get("subs", {}).items()},
+        subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
     )
 
 
-def _attempts(attempts: Object) -> Attempts:
+def load_attempts(attempts: Object) -> Attempts:
     return Attempts(
         state=State(attempts["state"]),
         failures=_typed(attempts.get("failures", 0), int),

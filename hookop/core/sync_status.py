@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 import orjson
 
 from hookop.core.annotations import Rerun
-from hookop.core.documents import Object, encode
-from hookop.core.progress import Attempts, State
-from hookop.core.retries import shortened
+from hookop.core.documents import encode
+from hookop.core.progress import Attempts, shortened
 from hookop.core.snapshot import Snapshot
+from hookop.core.storage import dump_attempts, load_attempts, present
 
 _VERSION = 1
 # A parent may have thousands of children, and all may fail for one reason.
@@ -52,7 +52,7 @@ class SyncStatus:
                 seq=int(found.get("seq", 0)),
                 digest=str(found.get("digest", "")),
                 rerun=found.get("rerun"),
-                handlers={key: _attempts(each) for key, each in found["handlers"].items()},
+                handlers={key: load_attempts(each) for key, each in found["handlers"].items()},
                 unapplied=tuple(map(str, found.get("unapplied", ()))),
                 awaited=tuple(map(str, found.get("awaited", ()))),
             )
@@ -65,22 +65,11 @@ class SyncStatus:
         return (self.seq, self.digest, self.rerun) == (now.seq, now.digest, now.rerun)
 
     def __str__(self) -> str:
-        handlers = {key: _set_only(asdict(attempts)) for key, attempts in self.handlers.items()}
-        return encode(_set_only(asdict(self)) | {"v": _VERSION, "handlers": handlers}).decode()
+        handlers = {key: dump_attempts(attempts) for key, attempts in self.handlers.items()}
+        return encode(present(**asdict(self)) | {"v": _VERSION, "handlers": handlers}).decode()
 
 
 def abridged(notes: Iterable[str]) -> tuple[str, ...]:
     every = sorted(notes)
     rest = [f"and {len(every) - _MAX_NOTES} more"] if len(every) > _MAX_NOTES else []
     return (*map(shortened, every[:_MAX_NOTES]), *rest)
-
-
-def _set_only(fields: Object) -> Object:
-    return {key: value for key, value in fields.items() if value}
-
-
-def _attempts(stored: Object) -> Attempts:
-    started, ended, due = (float(stored[key]) if key in stored else None for key in ("started", "ended", "due"))
-    error = str(stored["error"]) if "error" in stored else None
-    state, failures = State(stored["state"]), int(stored.get("failures", 0))
-    return Attempts(state=state, failures=failures, started=started, ended=ended, due=due, error=error)

@@ -9,9 +9,8 @@ from typing import Any
 import orjson
 
 from hookop.core.progress import Attempts
-from hookop.handlers.models import validated
 from hookop.handlers.objects import HandlerObject
-from hookop.handlers.signatures import Signature
+from hookop.handlers.signatures import Signature, validated
 from hookop.handlers.types import Body
 from hookop.logs import ObjectLogger, log
 
@@ -38,8 +37,7 @@ class Arguments:
         fields: Mapping[str, Any],
     ) -> None:
         self.own, self._shared, self.target, self.attempts, self.now = own, shared, target, attempts, now
-        self.fields = fields
-        """Those of its log lines."""
+        self._fields = fields
         self._common = _OBJECT_ARGUMENTS if target else _OPERATOR_ARGUMENTS
 
     def __getitem__(self, name: str) -> Any:
@@ -59,9 +57,9 @@ class Arguments:
 
     def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:
         if self.target is None:
-            return logging.LoggerAdapter(log, {**self.fields, **more})
+            return logging.LoggerAdapter(log, {**self._fields, **more})
         scrub = self.scrub if self.target.has_secrets else None
-        return ObjectLogger(self.target.body, scrub, seq=self.own.get("seq"), **self.fields, **more)
+        return ObjectLogger(self.target.body, scrub, seq=self.own.get("seq"), **self._fields, **more)
 
     def scrub(self, text: str) -> str:
         """The text without the object's secret values, those that the handler has just set included."""

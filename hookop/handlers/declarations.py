@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 
 from hookop.core.documents import Path
 from hookop.core.essence import parse_field
+from hookop.core.progress import Limits
 from hookop.core.resources import Selector
-from hookop.core.retries import Limits
 from hookop.errors import DeclarationError
 from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence

@@ -12,16 +12,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hookop.core import retries
 from hookop.core.documents import Object, Path, lookup
-from hookop.core.progress import Attempts, State
+from hookop.core.progress import Attempts, Progress, State, begun, failed, succeeded
 from hookop.core.resources import Resource
+from hookop.core.snapshot import Snapshot
 from hookop.errors import PermanentError
 from hookop.handlers.arguments import Arguments
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_own_failure
 from hookop.handlers.objects import HandlerObject, Memos
-from hookop.handlers.observer import Attempt, Observer
 from hookop.handlers.patches import own_patch
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import Signature
@@ -34,6 +33,22 @@ Keep = Callable[[Object, Any], None]
 """Takes a call's patch and result to where they go. It may raise PermanentError, which fails the call."""
 
 _FIRST = Attempts()
+
+
+class Observer:
+    """Keeps metrics, Events or a history. Called on the operator's loop, it must neither block nor raise."""
+
+    def attempted(self, call: "Call", outcome: "Outcome") -> None:
+        pass
+
+    def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
+        """An object has come in with this progress stored on it."""
+
+    def unreadable(self, resource: Resource, body: Object, problem: str) -> None:
+        """An object cannot be handled until someone acts. Told once for each problem."""
+
+    def forgotten(self, uid: str) -> None:
+        pass
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,7 +102,8 @@ class Call(Arguments):
             own["memo"] = executor.memos.operator
         elif "patch" in self._traits.arguments and "patch" not in own:
             own["patch"] = Patch()
-        fields = {"handler": handler_id or declaration.id, "reason": own.get("reason", declaration.kind)}
+        self.id, self.reason = handler_id or declaration.id, own.get("reason", declaration.kind)
+        fields = {"handler": self.id, "reason": self.reason}
         super().__init__(own, executor.shared, target, attempts or _FIRST, executor.clock(), fields)
 
     def matches(self) -> bool | None:
@@ -116,7 +132,7 @@ class Call(Arguments):
         """Call the function, or do `work`, which calls it. Only a cancellation is raised."""
         clock = self.executor.clock
         self.now = clock()
-        self.attempts = retries.begun(self.attempts, self.now)
+        self.attempts = begun(self.attempts, self.now)
         try:
             if self.filter_error:
                 raise self.filter_error
@@ -130,7 +146,7 @@ class Call(Arguments):
                 raise
             return self.failed(error, clock() - self.now)
         now = clock()
-        return Outcome(retries.succeeded(self.attempts, now), result, None, now - self.now)
+        return Outcome(succeeded(self.attempts, now), result, None, now - self.now)
 
     async def invoke(self, signature: Signature | None = None) -> Any:
         """The bare call: here if the function is async, otherwise in a thread."""
@@ -154,9 +170,9 @@ class Call(Arguments):
         failure = Failure.of(error, policy.errors, self.backoff)
         failure = replace(failure, message=self.scrub(failure.message))
         if failure.unexpected and policy.errors is ErrorsMode.IGNORED:
-            return Outcome(retries.succeeded(self.attempts, now), None, failure, seconds)
+            return Outcome(succeeded(self.attempts, now), None, failure, seconds)
         delay = max(failure.delay, traits.min_delay) if traits.retried and failure.delay is not None else None
-        attempts = retries.failed(self.attempts, failure.message, delay, policy.limits, now)
+        attempts = failed(self.attempts, failure.message, delay, policy.limits, now)
         return Outcome(attempts, None, failure, seconds)
 
     def report(self, outcome: Outcome) -> None:
@@ -174,12 +190,8 @@ class Call(Arguments):
             level = logging.ERROR if failure.unexpected and attempts.error else level
             traceback = failure.error if failure.unexpected else None
             logger.log(level, "%s: %s", news, attempts.error or failure.message, exc_info=traceback)
-        if traits.observed:
-            target, name, reason = self.about, self.fields["handler"], self.fields["reason"]
-            seq, seconds = self.own.get("seq", 0), outcome.seconds
-            attempt = Attempt(target.resource, target.body, name, reason, seq, seconds, attempts, traits.recurring)
-            for observer in self.executor.observers:
-                observer.attempted(attempt)
+        for observer in self.executor.observers if traits.observed else ():
+            observer.attempted(self, outcome)
 
     def _keep_patch_anyway(self, keep: Keep, error: BaseException) -> None:
         """A handler that fails may still say why in its patch."""

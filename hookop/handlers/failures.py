@@ -7,7 +7,7 @@ from datetime import timedelta
 from enum import Enum
 
 from hookop.core.documents import TooDeepError
-from hookop.core.retries import Limits
+from hookop.core.progress import Limits
 from hookop.errors import PermanentError, TemporaryError
 
 _NOT_USERS = ("hookop", "asyncio", "concurrent")

@@ -1,4 +1,4 @@
-"""Which arguments a function asks for."""
+"""Which arguments a function asks for, and whether it wants `spec` as a model."""
 
 import dis
 import functools
@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hookop.errors import DeclarationError
-from hookop.handlers.models import model_finder
+from hookop.errors import DeclarationError, PermanentError
 
 Function = Callable[..., Any]
 
@@ -46,7 +45,7 @@ class Signature:
             required=required_names(fn, named),
             wants_all=rest is not None and _may_read(fn, rest),
             is_async=is_async(fn),
-            spec_model=next((model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
+            spec_model=next((_model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
 
 
@@ -93,3 +92,40 @@ def taking(parameters: Iterable[inspect.Parameter], fn: Function) -> Function:
     call.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in by_keyword}
     return call
+
+
+class InvalidSpecError(PermanentError):
+    pass
+
+
+def _model_finder(fn: Callable[..., Any], annotation: Any) -> Callable[[], Any] | None:
+    """An annotation in quotes is looked up at the first call, since the model may stand further down the file."""
+    if isinstance(annotation, str):
+        return functools.cache(lambda: _model(_evaluated(fn, annotation)))
+    return (lambda: annotation) if _model(annotation) else None
+
+
+def validated(model: Any, spec: Any) -> Any:
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(dict(spec))
+    except ValidationError as error:
+        # Not str(error), which quotes the values: they may be secret.
+        problems = (f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg']}" for each in error.errors())
+        raise InvalidSpecError("; ".join(problems)) from None
+
+
+def _model(annotation: Any) -> Any:
+    return annotation if isinstance(annotation, type) and hasattr(annotation, "model_validate") else None
+
+
+def _evaluated(fn: Callable[..., Any], annotation: str) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    fn = inspect.unwrap(fn)
+    names = getattr(fn, "__globals__", None) or getattr(type(fn).__call__, "__globals__", {})
+    try:
+        return eval(annotation, names)  # as typing.get_type_hints does, which would fail on any other argument's
+    except (NameError, AttributeError, SyntaxError, TypeError):  # imported only for the type checker
+        return None

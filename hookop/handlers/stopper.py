@@ -60,7 +60,7 @@ class DaemonStopped:
         return self._stopper.reason
 
     def wait(self, timeout: float | None = None) -> "DaemonStopped":
-        """Sleep until it is set, or for `timeout` seconds. Await it in an async daemon; in a sync one it blocks."""
+        """Sleep until it is set, or for `timeout` seconds. Await it in an async daemon; in a plain one it blocks."""
         if threading.get_ident() != self._stopper.thread:
             self._stopper.for_threads.wait(timeout)
         return DaemonStopped(self._stopper, timeout)

@@ -125,15 +125,34 @@ class Client:
         data: bytes | None,
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async def request() -> aiohttp.ClientResponse:
+            transport, authorization = self._transports[-1], self.credentials.authorization
+            response: aiohttp.ClientResponse = await transport.pool_manager.request(
+                method,
+                self.credentials.server + path,
+                params=query,
+                headers={
+                    **headers,
+                    "User-Agent": "hookop",
+                    **({"Authorization": authorization} if authorization else {}),
+                },
+                data=data,
+                timeout=limit,
+                proxy=transport.proxy,
+                server_hostname=transport.server_hostname,
+                allow_redirects=False,
+            )
+            return response
+
         if time.time() >= self.credentials.renew_at:
             await self._renew(self.credentials)
         response = None
         try:
             used = self.credentials
-            response = await self._request(method, path, query, headers, data, limit)
+            response = await request()
             if response.status == 401 and await self._renew(used):
                 response.release()
-                response = await self._request(method, path, query, headers, data, limit)
+                response = await request()
             self._on_response(self.credentials.server, method, response.status)
             async with response:
                 if response.status >= 300:
@@ -146,32 +165,6 @@ class Client:
                 raise SilenceError(f"{self.credentials.server} sent nothing for {limit.sock_read:g}s") from None
             problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
             raise UnreachableError(f"{self.credentials.server}: {problem}") from None
-
-    async def _request(
-        self,
-        method: str,
-        path: str,
-        query: Query | None,
-        headers: dict[str, str],
-        data: bytes | None,
-        limit: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        transport, credentials = self._transports[-1], self.credentials
-        headers = {**headers, "User-Agent": "hookop"}
-        if authorization := credentials.authorization:
-            headers["Authorization"] = authorization
-        response: aiohttp.ClientResponse = await transport.pool_manager.request(
-            method,
-            credentials.server + path,
-            params=query,
-            headers=headers,
-            data=data,
-            timeout=limit,
-            proxy=transport.proxy,
-            server_hostname=transport.server_hostname,
-            allow_redirects=False,
-        )
-        return response
 
     async def _renew(self, used: Credentials) -> bool:
         """Log in again, unless another request just has. Returns whether there are new credentials."""

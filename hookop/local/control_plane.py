@@ -14,7 +14,7 @@ import yaml
 from hookop.errors import OperatorError
 from hookop.local.binaries import control_plane_binaries
 from hookop.local.processes import Processes, free_port
-from hookop.tls.issuer import key_pem, new_key, self_signed
+from hookop.tls.certificates import key_pem, new_key, self_signed
 
 # They give cascading deletion, and namespaces that can be deleted.
 CONTROLLERS = ("garbagecollector", "namespace")

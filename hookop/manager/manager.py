@@ -24,9 +24,8 @@ from hookop.handlers.threads import Threads
 from hookop.handlers.types import Memo
 from hookop.kube import access
 from hookop.kube.client import Client
-from hookop.kube.credentials import DefaultLogin, Login
+from hookop.kube.credentials import DefaultLogin, HandlerLogin, Login
 from hookop.kube.discovery import first_contact
-from hookop.kube.logins import HandlerLogin
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
 from hookop.manager.modes import RUN, Mode, Process, watch_mode

@@ -19,7 +19,7 @@ from hookop.background.indexer import Indexer
 from hookop.background.middleware import BackgroundMiddleware
 from hookop.background.standby import StandbyIndices
 from hookop.children.controller import ChildController
-from hookop.children.declarations import missing_child_kinds
+from hookop.children.declarations import missing_kinds
 from hookop.children.middleware import SyncMiddleware
 from hookop.controller.controller import Controller
 from hookop.controller.informers import Informers
@@ -54,6 +54,7 @@ from hookop.status import routes as status_routes
 from hookop.status.condition import with_condition
 from hookop.status.history import RunHistory
 from hookop.telemetry import routes as telemetry_routes
+from hookop.telemetry.lag import Lag
 from hookop.telemetry.metrics import Metrics
 from hookop.telemetry.monitor import Monitor
 from hookop.telemetry.recorder import EventRecorder
@@ -138,9 +139,7 @@ def watch_mode(remote: RemoteReconciler) -> Mode:
 async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
     """Once the cluster serves every kind that the handlers name."""
     registry, settings = process.registry, process.executor.settings
-    served = await until_served(
-        process.client, lambda now: [*Catalog.of(registry, now).missing, *missing_child_kinds(registry, now)]
-    )
+    served = await until_served(process.client, partial(missing_kinds, registry))
     catalog, watching = Catalog.of(registry, served), settings.watching
     scope = WatchScope(
         [handlers.resource for handlers in catalog if handlers.watched],
@@ -158,10 +157,11 @@ def _context(
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
     informers = Informers(process.client, scope)
-    monitor, history = Monitor(catalog, informers, process.metrics, process.recorder), RunHistory(catalog)
-    executor = replace(process.executor, observers=(monitor, history))
+    lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
+    monitor = Monitor(catalog, informers, process.metrics, process.recorder)
+    executor = replace(process.executor, observers=(monitor, lag, history))
     context = Context(identity, process.client, served, catalog, scope, executor, informers, WorkQueue())
-    return context, [informers, monitor, history]
+    return context, [informers, lag, history]
 
 
 def _controller(

@@ -52,16 +52,16 @@ class HandlerRun:
     def __init__(self, pass_: PassState, run: Run[Handler]) -> None:
         self.pass_, self.run, self.patch = pass_, run, Patch()
         self._planned = pass_.ledger.record(run)
-        declaration, filter_error = pass_.matcher.chosen(run.handler, run.reason)
-        self._step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
-        self._step.call.filter_error = filter_error
         self._sent_patch: Object = {}
-        self._finished = False
+        self._finished: Call | None = None
         self._rejection: str | None = None
 
     async def make(self) -> None:
-        self.pass_.ledger.note(self.run, await self._step.attempt())
-        self._finished = True
+        run, (declaration, filter_error) = self.run, self.pass_.matcher.chosen(self.run.handler, self.run.reason)
+        step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
+        step.call.filter_error = filter_error
+        self.pass_.ledger.note(run, await step.attempt())
+        self._finished = step.call
         if self._rejection:
             self._rejected(self._rejection)
 
@@ -75,8 +75,8 @@ class HandlerRun:
 
     def _rejected(self, why: str) -> None:
         """Waiting for a write that can never succeed would hold up the object for good, so the handler fails."""
-        self._rejection, call = why, self._step.call
-        if self._finished:
+        self._rejection = why
+        if call := self._finished:
             outcome = call.failed(TemporaryError(f"the API server rejected its result or patch: {why}", call.backoff))
             self.pass_.ledger.retract(self.run, self._planned, outcome.attempts)
             call.report(outcome)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hookop.children.declarations import NotServedError, owned_kinds, sync_handlers
+from hookop.children.declarations import missing_kinds, owned_kinds, sync_handlers
 from hookop.children.owned import OwnedKinds
 from hookop.core.annotations import Identity
 from hookop.core.declarations import Reason
@@ -49,37 +49,34 @@ def decorator_controllers(
     if not hooks.url.startswith("https://"):
         raise OperatorError(f"The server is reached by a base URL such as https://host:9443, not {hooks.url!r}.")
     check(registry, has_watch=False)
+    if missing := missing_kinds(registry, served):
+        raise OperatorError(f"The cluster does not serve {missing[0]}: install its CRD first.")
     catalog = Catalog.of(registry, served)
-    try:
-        if catalog.missing:
-            raise NotServedError(catalog.missing[0])
-        families = {parent: owned_kinds(parent, each) for parent, each in sync_handlers(catalog, served).items()}
-    except NotServedError as error:
-        raise OperatorError(f"The cluster does not serve {error}: install its CRD first.") from None
+    by_parent = {parent: owned_kinds(parent, each) for parent, each in sync_handlers(catalog, served).items()}
     if not any(handlers.written for handlers in catalog):
         raise OperatorError("No handler is of a kind that Metacontroller could call for.")
     return [
-        _controller(handlers, families.get(handlers.resource) or OwnedKinds(handlers.resource), identity, hooks)
+        _controller(handlers, by_parent.get(handlers.resource) or OwnedKinds(handlers.resource), identity, hooks)
         for handlers in catalog
         if handlers.written
     ]
 
 
-def _controller(handlers: ResourceHandlers, family: OwnedKinds, identity: Identity, hooks: Hooks) -> Object:
+def _controller(handlers: ResourceHandlers, owned: OwnedKinds, identity: Identity, hooks: Hooks) -> Object:
     calls = {"sync": hooks.at("/reconcile")}
     if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
         calls["finalize"] = hooks.at("/reconcile")
-    if family.related:
+    if owned.related:
         calls["customize"] = hooks.at("/customize")
-    spec = {"resources": [_rule(family.parent)], "resyncPeriodSeconds": _RESYNC_SECONDS, "hooks": calls}
-    if family.children:
+    spec = {"resources": [_rule(owned.parent)], "resyncPeriodSeconds": _RESYNC_SECONDS, "hooks": calls}
+    if owned.children:
         spec["attachments"] = [
-            _rule(kind) | {"updateStrategy": {"method": strategy.value}} for kind, strategy in family.children.items()
+            _rule(kind) | {"updateStrategy": {"method": strategy.value}} for kind, strategy in owned.children.items()
         ]
     return {
         "apiVersion": "metacontroller.k8s.io/v1alpha1",
         "kind": "DecoratorController",
-        "metadata": {"name": _name(f"{identity.manager}-{family.parent.name}")},
+        "metadata": {"name": _name(f"{identity.manager}-{owned.parent.name}")},
         "spec": spec,
     }
 

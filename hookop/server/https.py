@@ -17,9 +17,8 @@ from hookop.options import Options
 from hookop.server.state import ServerState
 from hookop.server.thread import bind, hosted
 from hookop.tasks import beside
-from hookop.tls.certificates import includes, joined
+from hookop.tls.certificates import Bundle, includes, joined
 from hookop.tls.context import ServingContext
-from hookop.tls.issuer import Bundle
 from hookop.tls.sources import Folder, InMemory, SharedSecret, Source
 
 # Between looks at the certificate and the webhook configuration; also what API servers get to take up a new CA.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hookop.core.lru import LRU
 from hookop.core.progress import Attempts
 from hookop.handlers.catalog import Catalog
-from hookop.handlers.observer import Attempt, Observer
+from hookop.handlers.execution import Call, Observer, Outcome
 from hookop.part import Part
 
 _RUNS_PER_OBJECT, _OBJECTS_WITH_RUNS = 10, 5000
@@ -32,12 +32,12 @@ class RunHistory(Observer, Part):
         """The newest first."""
         return self._runs.get(uid, ())
 
-    def attempted(self, attempt: Attempt) -> None:
-        if attempt.resource not in self._resources:
+    def attempted(self, call: Call, outcome: Outcome) -> None:
+        if call.about.resource not in self._resources:
             return
-        run = Run(attempt.handler_id, attempt.reason, attempt.seq, time.time(), attempt.seconds, attempt.outcome)
-        earlier = self.of(uid := attempt.body["metadata"]["uid"])
-        if attempt.recurring:  # these would crowd out the rest
+        run = Run(call.id, call.reason, call.own.get("seq", 0), time.time(), outcome.seconds, outcome.attempts)
+        earlier = self.of(uid := call.about.body["metadata"]["uid"])
+        if call.declaration.traits.recurring:  # these would crowd out the rest
             earlier = tuple(r for r in earlier if (r.handler, r.outcome.error) != (run.handler, run.outcome.error))
         self._runs[uid] = (run, *earlier[: _RUNS_PER_OBJECT - 1])
 

@@ -10,6 +10,7 @@ from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import RequestError
 from hookop.handlers.kinds import HandlerKind
 from hookop.kube.access import Permission
+from hookop.kube.pages import pages
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
 from hookop.status.inspector import Inspector
@@ -98,11 +99,7 @@ async def _inhabited(state: ServerState, caller: Caller, resource: Resource) -> 
     """The namespaces that hold such objects. The operator need not be allowed to list namespaces themselves."""
 
     async def scan() -> set[str]:
-        found, token = set(), ""
-        while True:
-            page = await state.client.get(resource.url(), {"limit": 250, "continue": token}, accept=_METADATA_ONLY)
-            found |= {item["metadata"]["namespace"] for item in page.get("items") or ()}
-            if not (token := page["metadata"].get("continue", "")):
-                return found
+        listed = pages(state.client, resource, None, 250, accept=_METADATA_ONLY)
+        return {item["metadata"]["namespace"] async for page in listed for item in page.items}
 
     return await caller.reviews.ask(resource, scan)

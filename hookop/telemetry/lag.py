@@ -1,15 +1,21 @@
 """How far the handlers are behind the objects."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hookop.controller.informers import Delta, Origin
-from hookop.core.documents import version_of
+from prometheus_client.core import Metric
+
+from hookop.controller.informers import Delta, Informers, Origin
+from hookop.core.documents import Object, version_of
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus, status_from
+from hookop.handlers.catalog import Catalog
+from hookop.handlers.execution import Observer
+from hookop.part import Part
+from hookop.telemetry.metrics import Metrics, gauge
 
 _AT_REST = (ObjectState.CONVERGED, ObjectState.UNHANDLED)
 _NONE: frozenset[str] = frozenset()
@@ -31,41 +37,46 @@ class ObjectLag:
         return self.state not in _AT_REST
 
 
-class Lag:
-    """Written on the operator's loop; `objects` may be read from any thread."""
+class Lag(Observer, Part):
+    """Written on the operator's loop; `gauges` may be read from any thread."""
 
-    def __init__(
-        self,
-        resources: set[Resource],
-        on_converged: Callable[[Resource, float], None],
-        on_unstamped: Callable[[Resource], None],
-        clock: Callable[[], float] = time.time,
-    ) -> None:
-        self._on_converged, self._on_unstamped, self._clock = on_converged, on_unstamped, clock
-        self.resources = resources
-        """The kinds whose handlers leave state on their objects; the others cannot be behind."""
+    def __init__(self, catalog: Catalog, informers: Informers, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._resources = {each.resource for each in catalog if each.stamped}  # no other kind can be behind
         self._objects: dict[str, ObjectLag] = {}
+        for resource in self._resources:
+            informers.handled[resource].on_delta(self._heard)
 
-    @property
-    def objects(self) -> list[ObjectLag]:
-        return list(self._objects.values())
+    def gauges(self) -> Iterator[Metric]:
+        states = {(resource.name, state.value): 0 for resource in self._resources for state in ObjectState}
+        behind = {(resource.name,): 0 for resource in self._resources}
+        oldest, now = dict.fromkeys(behind, 0.0), time.time()
+        for tracked in list(self._objects.values()):
+            if (key := (tracked.resource.name,)) in behind:
+                states[(*key, tracked.state.value)] += 1
+                if tracked.behind:
+                    behind[key] += 1
+                    oldest[key] = max(oldest[key], now - (tracked.since or now))
+        yield gauge("hookop_objects", "Objects, by state.", ("resource", "state"), states)
+        yield gauge("hookop_objects_behind", "Objects whose latest spec is not handled.", ("resource",), behind)
+        yield gauge("hookop_oldest_behind_seconds", "How long the oldest of them has been so.", ("resource",), oldest)
 
-    def heard(self, delta: Delta) -> None:
+    def _heard(self, delta: Delta) -> None:
         """The time in the queue counts too: it is most of the lag of an overloaded operator."""
         if delta.new and delta.origin is not Origin.OWN_WRITE:
             tracked = self._tracked(delta.key.resource, delta.new.uid)
             if tracked.heard is None and delta.new.version > tracked.version:
-                tracked.heard = self._clock()
+                tracked.heard = time.time()
 
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
-        if resource not in self.resources:
+        if resource not in self._resources:
             return
-        tracked, found, now = self._tracked(resource, snapshot.uid), status_from(snapshot, stored), self._clock()
+        tracked, found, now = self._tracked(resource, snapshot.uid), status_from(snapshot, stored), time.time()
         heard, tracked.heard = tracked.heard, None
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
         if found.converged:
             if tracked.since is not None:
-                self._on_converged(resource, now - tracked.since)
+                self._metrics.convergence(resource.name).observe(now - tracked.since)
             tracked.since = None
         elif found.state is ObjectState.UNHANDLED:  # so is a new object, until its first pass is stored
             tracked.since = heard or (None if was_behind else tracked.since) or now
@@ -74,14 +85,14 @@ class Lag:
 
         unstamped = frozenset(snapshot.view(h.record.path, h.id).digest for h in found.handlers if h.unstamped)
         if unstamped - tracked.unstamped:
-            self._on_unstamped(resource)
+            self._metrics.unstamped(resource.name).inc()
         tracked.unstamped = unstamped or _NONE
 
-    def unreadable(self, resource: Resource, uid: str) -> None:
-        tracked = self._tracked(resource, uid)
-        tracked.state, tracked.since = ObjectState.UNREADABLE, tracked.since or self._clock()
+    def unreadable(self, resource: Resource, body: Object, problem: str) -> None:
+        tracked = self._tracked(resource, body["metadata"]["uid"])
+        tracked.state, tracked.since = ObjectState.UNREADABLE, tracked.since or time.time()
 
-    def forget(self, uid: str) -> None:
+    def forgotten(self, uid: str) -> None:
         self._objects.pop(uid, None)
 
     def _tracked(self, resource: Resource, uid: str) -> ObjectLag:

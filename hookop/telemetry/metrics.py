@@ -1,6 +1,5 @@
 """Prometheus metrics, under controller-runtime's names where the meaning is the same. No label names an object."""
 
-import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -13,8 +12,6 @@ from prometheus_client.registry import Collector
 
 from hookop.assembly import Context
 from hookop.core.resources import Resource
-from hookop.core.status import ObjectState
-from hookop.telemetry.lag import ObjectLag
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 _RESTART_CAUSES = ("silence", "expired", "missing", "error")
@@ -84,21 +81,6 @@ class _AtScrape(Collector):
 
     def collect(self) -> Iterable[Metric]:
         return self._families()
-
-
-def of_objects(resources: Sequence[Resource], objects: Sequence[ObjectLag]) -> Iterator[Metric]:
-    states = {(resource.name, state.value): 0 for resource in resources for state in ObjectState}
-    behind = {(resource.name,): 0 for resource in resources}
-    oldest, now = dict.fromkeys(behind, 0.0), time.time()
-    for tracked in objects:
-        if (key := (tracked.resource.name,)) in behind:
-            states[(*key, tracked.state.value)] += 1
-            if tracked.behind:
-                behind[key] += 1
-                oldest[key] = max(oldest[key], now - (tracked.since or now))
-    yield gauge("hookop_objects", "Objects, by state.", ("resource", "state"), states)
-    yield gauge("hookop_objects_behind", "Objects whose latest spec is not handled.", ("resource",), behind)
-    yield gauge("hookop_oldest_behind_seconds", "How long the oldest of them has been so.", ("resource",), oldest)
 
 
 def of_loop(context: Context, working: int) -> Iterator[Metric]:

@@ -5,7 +5,7 @@ import ssl
 import tempfile
 
 from hookop.errors import OperatorError
-from hookop.tls.issuer import KeyPair
+from hookop.tls.certificates import KeyPair
 
 
 class ServingContext:

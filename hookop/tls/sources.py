@@ -13,8 +13,7 @@ from hookop.errors import OperatorError
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
 from hookop.logs import log
-from hookop.tls.certificates import flaw, hosts_of, reason_to_renew
-from hookop.tls.issuer import Bundle, KeyPair, self_signed
+from hookop.tls.certificates import Bundle, KeyPair, flaw, hosts_of, reason_to_renew, self_signed
 
 _FILES = ("tls.crt", "tls.key", "ca.crt")
 _OWN = f"{DOMAIN}/issued"

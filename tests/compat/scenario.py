@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx
 
 from hookop.testing import ApiError, Cluster, wait_until
-from hookop.tls.issuer import self_signed
+from hookop.tls.certificates import self_signed
 from tests.support.frameworks import Stage, free_port
 
 FILES = ("setting_up.py", "changing.py", "reacting.py", "-m", "admitting")

@@ -13,7 +13,7 @@ from kubernetes_asyncio import client
 import hookop
 from hookop.handlers import registry as registries
 from hookop.handlers.indices import put
-from hookop.kube.logins import credentials_of
+from hookop.kube.credentials import credentials_of
 from hookop.testing import wait_until
 
 OWNER = {

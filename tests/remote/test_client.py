@@ -15,7 +15,7 @@ from hookop.protocol import LoopReport, NoReplyError, ReconcileRequest
 from hookop.remote.client import RemoteReconciler
 from hookop.testing import wait_until
 from hookop.testing.background import BackgroundLoop
-from hookop.tls.issuer import self_signed
+from hookop.tls.certificates import self_signed
 
 URL = "https://127.0.0.1:1"
 REPLY = httpx.Response(200, json={"annotations": {"seen": "yes"}, "hookop": {}})

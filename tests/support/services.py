@@ -10,7 +10,7 @@ from hookop.manager.manager import Manager
 from hookop.manager.modes import SERVE
 from hookop.testing import wait_until
 from hookop.testing.operators import RunningOperator
-from hookop.tls.issuer import self_signed
+from hookop.tls.certificates import self_signed
 
 
 class Services:

@@ -18,8 +18,16 @@ from hookop.errors import OperatorError
 from hookop.local.binaries import installed
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
-from hookop.tls.certificates import certificates, reason_to_renew
-from hookop.tls.issuer import Bundle, KeyPair, key_pem, new_authority, new_key, self_signed
+from hookop.tls.certificates import (
+    Bundle,
+    KeyPair,
+    certificates,
+    key_pem,
+    new_authority,
+    new_key,
+    reason_to_renew,
+    self_signed,
+)
 from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.usefixtures("info_logs")

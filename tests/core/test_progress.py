@@ -1,5 +1,4 @@
-from hookop.core.progress import Attempts
-from hookop.core.retries import Limits, failed
+from hookop.core.progress import Attempts, Limits, failed
 
 
 def test_a_delay_of_zero_means_now_but_not_for_ever():
