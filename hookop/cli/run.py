@@ -111,7 +111,7 @@ def watch(
     reconcile_timeout: Annotated[float, Option(metavar="SECONDS", help="How long one call may take.")] = 10,
 ) -> None:
     """Run the watch loop for the handlers behind `hookop serve`."""
-    from hookop.manager.manager import run_watch
+    from hookop.manager.watch import run_watch
     from hookop.remote.client import RemoteReconciler
 
     remote = RemoteReconciler(reconcile_url, reconcile_token_file, reconcile_ca_file, reconcile_timeout)

@@ -1,7 +1,7 @@
 """The records of one pass, as the outcomes of its handlers come in."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,11 +44,13 @@ class Ledger:
         self._book(run.reason)[run.handler.id] = replace(record, subs={**record.subs, sub_id: attempts})
 
     def note(self, run: Run[Any], attempts: Attempts) -> None:
-        record = replace(self.record(run), attempts=attempts)
+        record = self.record(run)
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
-            record = replace(record, owes_create=False, base=record.base and run.view.digest)
+            record = replace(record, attempts=attempts, owes_create=False, base=record.base and run.view.digest)
             if record.base:
                 self._bases[record.base] = self._snapshot.base(run.view)
+        else:
+            record = replace(record, attempts=attempts)
         self._book(run.reason)[run.handler.id] = record
         if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
             self._resumed.update(self._plan.resumes)
@@ -110,8 +112,6 @@ class Ledger:
         return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
 
     def _book(self, reason: Reason) -> dict[str, Record]:
-        books: Mapping[Reason, dict[str, Record]] = {
-            Reason.DELETE: self._deletion,
-            Reason.RESUME: self._resuming,
-        }
-        return books.get(reason, self._handlers)
+        return (
+            self._deletion if reason is Reason.DELETE else self._resuming if reason is Reason.RESUME else self._handlers
+        )

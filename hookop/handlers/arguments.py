@@ -85,7 +85,7 @@ def copy_of(value: Any) -> Any:
 _OPERATOR_ARGUMENTS: Mapping[str, Callable[[Arguments], Any]] = {
     "logger": lambda call: log,
     "retry": lambda call: call.attempts.failures,
-    "started": lambda call: datetime.fromtimestamp(call.attempts.started or call.now, UTC),
+    "started": lambda call: datetime.fromtimestamp(call.attempts.started or round(call.now, 3), UTC),
     "runtime": lambda call: timedelta(seconds=max(0.0, call.now - (call.attempts.started or call.now))),
 }
 

@@ -132,7 +132,6 @@ class Call(Arguments):
         """Call the function, or do `work`, which calls it. Only a cancellation is raised."""
         clock = self.executor.clock
         self.now = clock()
-        self.attempts = begun(self.attempts, self.now)
         try:
             if self.filter_error:
                 raise self.filter_error
@@ -172,7 +171,7 @@ class Call(Arguments):
         if failure.unexpected and policy.errors is ErrorsMode.IGNORED:
             return Outcome(succeeded(self.attempts, now), None, failure, seconds)
         delay = max(failure.delay, traits.min_delay) if traits.retried and failure.delay is not None else None
-        attempts = failed(self.attempts, failure.message, delay, policy.limits, now)
+        attempts = failed(begun(self.attempts, self.now), failure.message, delay, policy.limits, now)
         return Outcome(attempts, None, failure, seconds)
 
     def report(self, outcome: Outcome) -> None:

@@ -19,7 +19,7 @@ from hookop.handlers.indices import Index
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import Memos
 from hookop.handlers.registry import OperatorRegistry, declared
-from hookop.handlers.settings import ExecutionSettings, OperatorSettings
+from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.threads import Threads
 from hookop.handlers.types import Memo
 from hookop.kube import access
@@ -28,10 +28,9 @@ from hookop.kube.credentials import DefaultLogin, HandlerLogin, Login
 from hookop.kube.discovery import first_contact
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
-from hookop.manager.modes import RUN, Mode, Process, watch_mode
+from hookop.manager.modes import RUN, Mode, Process
 from hookop.options import Options
 from hookop.part import Part
-from hookop.remote.client import RemoteReconciler
 from hookop.server.https import serving
 from hookop.server.state import ServerState
 from hookop.tasks import alongside, beside, until, within
@@ -147,13 +146,6 @@ class Manager:
     async def _clean_up(self) -> None:
         handlers = lifecycle.run_all(self._executor, self._declared(HandlerKind.CLEANUP))
         await within(self._settings.execution.shutdown_grace, handlers)
-
-
-async def run_watch(remote: RemoteReconciler, options: Options, stop: asyncio.Event) -> None:
-    """`hookop watch`. The handlers run elsewhere and keep their outcomes, so at a stop only writes are waited for."""
-    settings = OperatorSettings(execution=ExecutionSettings(shutdown_grace=0))
-    async with remote:
-        await Manager(OperatorRegistry(), options, watch_mode(remote), settings=settings).run(stop)
 
 
 @contextlib.asynccontextmanager

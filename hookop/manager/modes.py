@@ -1,4 +1,4 @@
-"""`hookop run`, `serve` and `watch`: three lists of parts for the one manager.
+"""`hookop run` and `hookop serve`, each as a list of parts for the one manager. `watch.py` has the third.
 
 A reconcile passes through the middleware from the last that is made to the first. Parts drain in their list's order.
 """
@@ -43,8 +43,6 @@ from hookop.part import Part
 from hookop.protocol import Reconcile
 from hookop.reconciler.reconciler import Reconciler
 from hookop.remote import routes as remote_routes
-from hookop.remote import watch as plans
-from hookop.remote.client import RemoteReconciler
 from hookop.remote.metacontroller import MetacontrollerAdapter
 from hookop.remote.serve import ServeMiddleware
 from hookop.server.app import create_app
@@ -88,9 +86,9 @@ async def _run(process: Process) -> Assembly:
     sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler))
     indexer = Indexer(context.catalog, context.informers, context.executor)
     background = BackgroundMiddleware(context, sync, indexer)
-    reconcile = with_condition(context, background)
+    reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
-    controller = _controller(process, context, reconcile, children, indexer.prepared)
+    controller = new_controller(process, context, reconcile, children, indexer.prepared)
     adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
     admission = await _admission(process, context, indexer, writes_itself=True)
     parts = [*common, *admission, reconciler, sync, indexer, background, children, controller, adapter]
@@ -108,17 +106,6 @@ async def _serve(process: Process) -> Assembly:
     return Assembly(context, context.identity.manager, [*common, *admission, reconciler, sync, serve, adapter])
 
 
-async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
-    plan = await plans.next_plan(remote, None)
-    served = await until_served(process.client, partial(plans.missing_kinds, plan))
-    scope, owned = plans.resolved(plan, served)
-    context, common = _context(process, Identity(plan.name, plan.finalizer), served, Catalog({}), scope)
-    children = ChildController(context, owned, remote.customize)
-    controller = _controller(process, context, remote, children, context.informers.synced.wait)
-    parts = [*common, plans.PlanFollower(remote, plan), children, controller]
-    return Assembly(context, f"{context.identity.manager}-watch", parts)
-
-
 def operator_app() -> FastAPI:
     """Every route, with no operator behind them yet."""
     features = (stamp, admission_routes, remote_routes, status_routes, overview, telemetry_routes, page)
@@ -130,10 +117,6 @@ def operator_app() -> FastAPI:
 
 RUN = Mode(registries.check, operator_app, _run)
 SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
-
-
-def watch_mode(remote: RemoteReconciler) -> Mode:
-    return Mode(registries.check, partial(create_app, [telemetry_routes.router]), partial(_watch, remote))
 
 
 async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
@@ -149,10 +132,10 @@ async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
         written=[handlers.resource for handlers in catalog if handlers.written],
         selectors=process.dialect.selectors,
     )
-    return _context(process, process.identity, served, catalog, scope)
+    return new_context(process, process.identity, served, catalog, scope)
 
 
-def _context(
+def new_context(
     process: Process, identity: Identity, served: Sequence[Resource], catalog: Catalog, scope: WatchScope
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
@@ -164,7 +147,7 @@ def _context(
     return context, [informers, lag, history]
 
 
-def _controller(
+def new_controller(
     process: Process,
     context: Context,
     reconcile: Reconcile,

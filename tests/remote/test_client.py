@@ -9,7 +9,7 @@ import pytest
 import respx
 
 import hookop
-from hookop.manager.manager import run_watch
+from hookop.manager.watch import run_watch
 from hookop.options import Options
 from hookop.protocol import LoopReport, NoReplyError, ReconcileRequest
 from hookop.remote.client import RemoteReconciler
