@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class OutdatedAssemblyError(Exception):
-    """Raised by a part's `run` to have all the parts made anew."""
+    """Raised by a part's `run` to have the parts that need a leader made anew. The Lease is kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,6 @@ class Context:
 
     identity: Identity
     client: Client
-    served: Sequence[Resource]
     catalog: Catalog
     scope: WatchScope
     executor: Executor

@@ -15,6 +15,7 @@ from hookop.core.documents import Object, merged
 
 # On the wire zero means never, and "now" must not become that.
 _SOONEST = 0.001
+_CAMEL_CASE = ConfigDict(alias_generator=to_camel, populate_by_name=True, use_attribute_docstrings=True)
 
 Grouped = dict[str, dict[str, Object]]
 """Objects by `Kind.apiVersion`, then by name."""
@@ -30,16 +31,11 @@ class Strategy(StrEnum):
 
 class Model(BaseModel):
     # The base of what REST routes answer with. A docstring would become each schema's description.
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        populate_by_name=True,
-        use_attribute_docstrings=True,
-        json_schema_serialization_defaults_required=True,
-    )
+    model_config = _CAMEL_CASE | ConfigDict(json_schema_serialization_defaults_required=True)
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, use_attribute_docstrings=True)
+    model_config = _CAMEL_CASE
 
     def to_wire(self) -> Any:
         return self.model_dump(by_alias=True, exclude_defaults=True)

@@ -33,8 +33,8 @@ async def within(seconds: float, work: Awaitable[object]) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def beside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Do the work for as long as the block lasts."""
+async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Do the work for as long as the block lasts. It must deal with its own errors."""
     task = asyncio.create_task(work)
     try:
         yield
@@ -45,7 +45,7 @@ async def beside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def alongside(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Like `beside`, but work that raises ends the block, with that very exception."""
+    """Work that raises ends the block, with that very exception. The task that enters it must also leave it."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(each) for each in work]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
@@ -31,9 +32,9 @@ class _PendingSync:
 
 
 class SyncMiddleware(Part):
-    def __init__(self, context: Context, inner: Reconcile) -> None:
+    def __init__(self, context: Context, inner: Reconcile, served: Sequence[Resource]) -> None:
         self._context, self._inner = context, inner
-        self._handlers = sync_handlers(context.catalog, context.served)
+        self._handlers = sync_handlers(context.catalog, served)
         self.owned = [owned_kinds(parent, each) for parent, each in self._handlers.items()]
         self._pending: dict[str, _PendingSync] = {}
         self._draining = False

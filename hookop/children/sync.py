@@ -12,6 +12,7 @@ from hookop.children.owned import child_label, is_of, name_under, origin_key, or
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
 from hookop.core.documents import Object
+from hookop.core.essence import scope
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
@@ -90,9 +91,9 @@ class SyncRun:
                     yield child
 
     def _matching(self, handler: SyncHandler) -> Call | None:
-        """Its filters see no earlier attempts: one that went by `retry` would turn itself on and off."""
+        """Its filters see neither earlier attempts nor the sync annotation, or they could turn it on and off."""
         call = Call(self.executor, handler.declaration, self.target, seq=self.snapshot.seq)
-        return call if call.matches() else None
+        return call if call.matches(scope) else None
 
     def _maker_of(self, child: Object) -> SyncHandler | None:
         maker = origin_of(child, self.snapshot.identity).partition(":")[2]

@@ -62,5 +62,5 @@ async def answering(endpoint: Endpoint, health: Health) -> AsyncIterator[None]:
 
 
 def _answer(health: Health) -> tuple[int, dict[str, Any]]:
-    problems, results = asyncio.run(health.check(_PATIENCE))
+    problems, results = asyncio.run(health.check(_PATIENCE, by_the_loop=True))  # as kopf answers
     return (500, {"problems": problems}) if problems else (200, results)

@@ -42,6 +42,8 @@ class Informer:
             namespace: Reflector(client, resource, namespace, self, scope.timing, scope.covers, query)
             for namespace in scope.watched_namespaces(resource)
         }
+        self._applied = False
+        """What we write is made to fit the selector, as children are."""
         self._on_delta: list[Callable[[Delta], None]] = []
         self._on_event: list[Callable[[Key, str | None, Object], None]] = []
 
@@ -70,7 +72,9 @@ class Informer:
         if event_type != "DELETED":
             self._take(key, Entry.of(body), Origin.WATCH)
         elif known := self.store.get(key, body["metadata"]["uid"]):  # not its namesake, which we have just made
-            self._put(key, known, None, Origin.WATCH)
+            relabelled = known.ahead and self._applied and known.version > version_of(body)
+            if not relabelled:  # it merely lost its label, and has it back from us
+                self._put(key, known, None, Origin.WATCH)
         for listener in self._on_event:
             listener(key, event_type, body)
 
@@ -82,6 +86,7 @@ class Informer:
         else:  # a watch that is past the write has seen the object go again
             reflector = self.reflectors.get(key.namespace) or self.reflectors[None]
             newer = based_on is None and entry.version > reflector.reached
+        self._applied = based_on is None
         if newer:
             self._put(key, known, entry, Origin.OWN_WRITE)
 
@@ -152,7 +157,7 @@ class Informers(Part):
             for reflector in self.reflectors:
                 await reflector.synced.wait()
             self.synced.set()
-            self.first_list.passed(None)
+            self.first_list.check()
             names = ", ".join(dict.fromkeys(map(str, self.reflectors))) or "nothing"
             log.info("Watching %s; objects found: %d", names, sum(map(len, self.stores().values())))
 
@@ -174,8 +179,11 @@ class FirstList:
             self.uids.discard(delta.old.uid)
             self.passed(delta.key)
 
-    def passed(self, key: Key | None) -> None:
-        if key and self._waiting:
+    def passed(self, key: Key) -> None:
+        if self._waiting:
             self._waiting.discard(key)
+            self.check()
+
+    def check(self) -> None:
         if self._synced.is_set() and not self._waiting:
             self.done.set()

@@ -96,7 +96,7 @@ class Call(Arguments):
         **own: Any,
     ) -> None:
         self.executor, self.declaration, self._traits = executor, declaration, declaration.traits
-        self.filter_error: Exception | None = None
+        self.filter_error: BaseException | None = None
         own["settings"], own["param"] = executor.settings, declaration.param
         if target is None:
             own["memo"] = executor.memos.operator
@@ -106,16 +106,16 @@ class Call(Arguments):
         fields = {"handler": self.id, "reason": self.reason}
         super().__init__(own, executor.shared, target, attempts or _FIRST, executor.clock(), fields)
 
-    def matches(self) -> bool | None:
+    def matches(self, read: Callable[[Object, Path], Any] = lookup) -> bool | None:
         """Whether its filters pass, for a handler on an object's state rather than on a change to it."""
         rule, path = self.declaration.filter, self.declaration.path
-        return self.ask(lambda _: (not path or rule.holds(lookup(self.about.body, path), self)) and rule.selects(self))
+        return self.ask(lambda _: (not path or rule.holds(read(self.about.body, path), self)) and rule.selects(self))
 
     def ask(self, question: Callable[[Arguments], bool]) -> bool | None:
         """A filter that raises counts as a match, and then as the handler's failure; or it is logged, as None."""
         try:
             return question(self)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not self._traits.failed_by_filters:
                 self.logger().error("One of its filters failed: %s", error, exc_info=from_users_code(error))
                 return None
@@ -139,9 +139,10 @@ class Call(Arguments):
             if keep:
                 keep(own_patch(self.own.get("patch")), result)
         except BaseException as error:
-            if keep:
+            own = is_own_failure(error)
+            if keep and (own or self._traits.ends_by_cancellation):
                 self._keep_patch_anyway(keep, error)
-            if not is_own_failure(error):
+            if not own:
                 raise
             return self.failed(error, clock() - self.now)
         now = clock()
@@ -187,6 +188,7 @@ class Call(Arguments):
             elif attempts.due is not None:
                 level, news = logging.WARNING, f"Next try in {max(0.0, attempts.due - self.executor.clock()):.3g}s"
             level = logging.ERROR if failure.unexpected and attempts.error else level
+            news = news if self.target else f"The {self.reason} handler {self.id!r}: {news}"  # for any log format
             traceback = failure.error if failure.unexpected else None
             logger.log(level, "%s: %s", news, attempts.error or failure.message, exc_info=traceback)
         for observer in self.executor.observers if traits.observed else ():

@@ -1,4 +1,4 @@
-"""The one table of how the kinds of handler differ. All that is not in it is the same for every kind."""
+"""The one table of how the kinds of handler differ in being called. When to call is up to each feature."""
 
 import logging
 from collections.abc import Mapping
@@ -55,6 +55,8 @@ class Traits:
     min_delay: float = 0
     failed_by_filters: bool = True
     """A filter that raises is its failure. Otherwise that is only logged."""
+    ends_by_cancellation: bool = False
+    """That is a usual end for it, so its patch is written all the same. Otherwise the patch is of unfinished work."""
 
     # What is said about a call.
     success_level: int = logging.DEBUG
@@ -84,7 +86,13 @@ _CHANGE = Traits(
     stamped=True,
 )
 _BACKGROUND = Traits(
-    arguments=OBJECT_NAMES, unique_id=True, failed_by_filters=False, observed=True, watched=True, local=True
+    arguments=OBJECT_NAMES,
+    unique_id=True,
+    failed_by_filters=False,
+    ends_by_cancellation=True,
+    observed=True,
+    watched=True,
+    local=True,
 )
 _TIMER = replace(_BACKGROUND, arguments=OBJECT_NAMES | {"patch", "stopped"}, written=True, recurring=True)
 _LIFECYCLE = Traits(arguments=OPERATOR_NAMES, pool=Pool.RESERVED)

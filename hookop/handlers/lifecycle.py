@@ -30,10 +30,10 @@ async def run_to_end(executor: Executor, declaration: Declaration) -> Any:
     return outcome.result
 
 
-async def run_all(executor: Executor, declarations: Sequence[Declaration]) -> None:
-    """One that fails is logged, and the others run all the same."""
+async def run_all(executor: Executor, declarations: Sequence[Declaration], *, fatal: bool = False) -> None:
+    """One that fails has been logged. Unless that is `fatal`, the others run all the same."""
     for declaration in declarations:
-        with contextlib.suppress(OperatorError):
+        with contextlib.suppress(*() if fatal else (OperatorError,)):
             await run_to_end(executor, declaration)
 
 

@@ -33,7 +33,7 @@ from hookop.options import Options
 from hookop.part import Part
 from hookop.server.https import serving
 from hookop.server.state import ServerState
-from hookop.tasks import alongside, beside, until, within
+from hookop.tasks import alongside, in_background, until, within
 from hookop.telemetry import watchdog
 from hookop.telemetry.health import Health
 from hookop.telemetry.metrics import Metrics
@@ -75,13 +75,11 @@ class Manager:
         self._mode.check(self._registry)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._executor.threads.close)
-            for declaration in self._declared(HandlerKind.STARTUP):
-                await until(stop, lifecycle.run_to_end(self._executor, declaration))
+            await until(stop, lifecycle.run_all(self._executor, self._declared(HandlerKind.STARTUP), fatal=True))
             stack.push_async_callback(self._clean_up)
             self.process = process = await until(stop, self._start(stack))
-            while process and (assembly := await until(stop, self._mode.assemble(process))):
-                with contextlib.suppress(OutdatedAssemblyError):
-                    await self._operate(process, assembly, stop)
+            if process and (assembly := await until(stop, self._assemble(process))):
+                await self._operate(process, assembly, stop)
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> Process:
         """Log in and listen. Probes and the stamp are answered from here on."""
@@ -102,26 +100,33 @@ class Manager:
         health = Health(settings, client, replica, lifecycle.Probes(executor, self._declared(HandlerKind.PROBE)))
         options = await stack.enter_async_context(dialect.connected(options, client, health))
         await stack.enter_async_context(recorder.sending(client, identity.manager))
-        await stack.enter_async_context(beside(health.run()))
+        await stack.enter_async_context(in_background(health.run()))
         stack.enter_context(watchdog.watching(self._registry))
         loop, token_file = asyncio.get_running_loop(), options.reconcile_token_file
         state = ServerState(identity, Client(login), loop, token_file, replica, services=[health, metrics])
         https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
-        return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder)
+        return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder, replica)
 
-    async def _operate(self, process: Process, assembly: Assembly, stop: asyncio.Event) -> None:
+    async def _assemble(self, process: Process) -> Assembly:
+        self.replica.assembly = assembly = await self._mode.assemble(process)
+        needed = [*assembly.context.scope.permissions(), *(each for p in assembly.parts for each in p.permissions())]
+        needed += [*process.https.permissions(), *needed_to_lead(process.client, process.options, assembly.lease)]
+        await access.require(process.client, needed)
+        return assembly
+
+    async def _operate(self, process: Process, first: Assembly, stop: asyncio.Event) -> None:
         """Run the parts that every replica runs; win the election; run the rest."""
-        client, options, parts = process.client, process.options, assembly.parts
-        needed = [*assembly.context.scope.permissions(), *(each for part in parts for each in part.permissions())]
-        needed += [*process.https.permissions(), *needed_to_lead(client, options, assembly.lease)]
-        self.replica.assembly = assembly
-        await until(stop, access.require(client, needed))
-        async with _running([part for part in parts if not part.needs_leader]):
-            for part in parts:
+        async with _running([part for part in first.parts if not part.needs_leader]):
+            for part in first.parts:
                 await until(stop, part.prepare())
-            async with elected(client.login, options, assembly.lease, process.executor.threads, stop) as leads:
-                if leads:
-                    await self._lead(assembly, stop)
+            async with elected(
+                process.client.login, process.options, first.lease, process.executor.threads, stop
+            ) as leads:
+                assembly = first if leads else None
+                while assembly:
+                    with contextlib.suppress(OutdatedAssemblyError):
+                        await self._lead(assembly, stop)
+                    assembly = await until(stop, self._assemble(process))  # None after a stop
 
     async def _lead(self, assembly: Assembly, stop: asyncio.Event) -> None:
         async def announce() -> None:

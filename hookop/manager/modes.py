@@ -3,7 +3,7 @@
 A reconcile passes through the middleware from the last that is made to the first. Parts drain in their list's order.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from hookop.admission import routes as admission_routes
 from hookop.admission import stamp
 from hookop.admission.handlers import Admission, SharedArguments
 from hookop.admission.registration import Registration
-from hookop.assembly import Assembly, Context
+from hookop.assembly import Assembly, Context, Replica
 from hookop.background.indexer import Indexer
 from hookop.background.middleware import BackgroundMiddleware
 from hookop.background.standby import StandbyIndices
@@ -71,6 +71,7 @@ class Process:
     https: HttpsServer
     metrics: Metrics
     recorder: EventRecorder
+    replica: Replica
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,29 +82,25 @@ class Mode:
 
 
 async def _run(process: Process) -> Assembly:
-    context, common = await _handlers_context(process)
+    context, indexer, served, common = await _for_handlers(process, writes_itself=True)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
-    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler))
-    indexer = Indexer(context.catalog, context.informers, context.executor)
+    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), served)
     background = BackgroundMiddleware(context, sync, indexer)
     reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
     controller = new_controller(process, context, reconcile, children, indexer.prepared)
     adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
-    admission = await _admission(process, context, indexer, writes_itself=True)
-    parts = [*common, *admission, reconciler, sync, indexer, background, children, controller, adapter]
+    parts = [*common, reconciler, sync, indexer, background, children, controller, adapter]
     return Assembly(context, context.identity.manager, parts)
 
 
 async def _serve(process: Process) -> Assembly:
-    context, common = await _handlers_context(process)
+    context, _, served, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
-    sync = SyncMiddleware(context, reconciler)
+    sync = SyncMiddleware(context, reconciler, served)
     serve = ServeMiddleware(context, with_condition(context, sync), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
-    no_indices = Indexer(context.catalog, context.informers, context.executor)
-    admission = await _admission(process, context, no_indices, writes_itself=False)
-    return Assembly(context, context.identity.manager, [*common, *admission, reconciler, sync, serve, adapter])
+    return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
 
 
 def operator_app() -> FastAPI:
@@ -119,10 +116,12 @@ RUN = Mode(registries.check, operator_app, _run)
 SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
 
 
-async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
-    """Once the cluster serves every kind that the handlers name."""
+async def _for_handlers(
+    process: Process, *, writes_itself: bool
+) -> tuple[Context, Indexer, list[Resource], list[Part]]:
+    """What `run` and `serve` share, with all that the cluster serves once no kind is missing from it."""
     registry, settings = process.registry, process.executor.settings
-    served = await until_served(process.client, partial(missing_kinds, registry))
+    served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
     catalog, watching = Catalog.of(registry, served), settings.watching
     scope = WatchScope(
         [handlers.resource for handlers in catalog if handlers.watched],
@@ -132,18 +131,24 @@ async def _handlers_context(process: Process) -> tuple[Context, list[Part]]:
         written=[handlers.resource for handlers in catalog if handlers.written],
         selectors=process.dialect.selectors,
     )
-    return new_context(process, process.identity, served, catalog, scope)
+    context, common = new_context(process, process.identity, catalog, scope)
+    indexer = Indexer(catalog, context.informers, context.executor)
+    admission = await _admission(process, context, indexer, writes_itself=writes_itself)
+    if missing_kinds(registry, served):  # a child's CRD: meanwhile, writes to the others must still be admitted
+        process.replica.assembly = Assembly(context, context.identity.manager, admission)
+        served = await until_served(process.client, partial(missing_kinds, registry))
+    return context, indexer, served, [*common, *admission]
 
 
 def new_context(
-    process: Process, identity: Identity, served: Sequence[Resource], catalog: Catalog, scope: WatchScope
+    process: Process, identity: Identity, catalog: Catalog, scope: WatchScope
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
     informers = Informers(process.client, scope)
     lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)
     executor = replace(process.executor, observers=(monitor, lag, history))
-    context = Context(identity, process.client, served, catalog, scope, executor, informers, WorkQueue())
+    context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue())
     return context, [informers, lag, history]
 
 

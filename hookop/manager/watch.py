@@ -29,9 +29,10 @@ async def run_watch(remote: RemoteReconciler, options: Options, stop: asyncio.Ev
 
 async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
     plan = await plans.next_plan(remote, None)
+    remote.instance = plan.instance
     served = await until_served(process.client, partial(plans.missing_kinds, plan))
     scope, owned = plans.resolved(plan, served)
-    context, common = new_context(process, Identity(plan.name, plan.finalizer), served, Catalog({}), scope)
+    context, common = new_context(process, Identity(plan.name, plan.finalizer), Catalog({}), scope)
     children = ChildController(context, owned, remote.customize)
     controller = new_controller(process, context, remote, children, context.informers.synced.wait)
     parts = [*common, plans.PlanFollower(remote, plan), children, controller]

@@ -22,7 +22,7 @@ class Matcher:
     def __init__(self, executor: Executor, target: HandlerObject, snapshot: Snapshot) -> None:
         self.executor, self.target, self.snapshot = executor, target, snapshot
         self._selected: dict[tuple[str, Reason], list[Declaration]] = {}
-        self._errors: dict[Declaration, Exception] = {}
+        self._errors: dict[Declaration, BaseException] = {}
 
     def select(self, handler: Handler, reason: Reason, old: Any) -> bool:
         key = handler.id, reason
@@ -46,7 +46,7 @@ class Matcher:
         required = (d for d in handler.by_reason[Reason.DELETE] if not d.optional)
         return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in required)
 
-    def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, Exception | None]:
+    def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, BaseException | None]:
         """The decorator whose options apply to a planned run, and what its filters raised."""
         declaration = self._selected[handler.id, reason][0]
         return declaration, self._errors.get(declaration)

@@ -105,6 +105,8 @@ class _Step:
             sub = self._sub(declaration)
             if not sub.call.ask(sub._matches):
                 continue
+            if sub.call.filter_error:  # the parent declared it, so the parent's options apply
+                raise sub.call.filter_error
             attempts = sub.call.attempts
             if attempts.unfinished and not attempts.waits(sub.call.now) and not self._pass.abandoned:
                 attempts = await sub.attempt()

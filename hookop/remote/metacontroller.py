@@ -1,4 +1,4 @@
-"""The adapter for Metacontroller. It speaks the protocol without the key `hookop`, and nothing else knows of that."""
+"""The adapter for Metacontroller, whose requests lack the key `hookop`. The rest sees only what `_Report` can do."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence

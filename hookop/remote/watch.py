@@ -22,8 +22,6 @@ _POLL_SECONDS = 1.0
 class PlanFollower(Part):
     """Ends the assembly when the server is another process, which needs to hear of every object again."""
 
-    needs_leader = False
-
     def __init__(self, remote: RemoteReconciler, plan: WatchPlan) -> None:
         self._remote, self._plan = remote, plan
 
@@ -34,7 +32,7 @@ class PlanFollower(Part):
 
 
 async def next_plan(remote: RemoteReconciler, known: WatchPlan | None) -> WatchPlan:
-    """The server's plan, once it has another than `known`. Calls name it from then on, if none was known."""
+    """The server's plan, once it has another than `known`."""
     failures, complaint = 0, None
     while True:
         remote.doubted.clear()
@@ -46,7 +44,6 @@ async def next_plan(remote: RemoteReconciler, known: WatchPlan | None) -> WatchP
             await asyncio.sleep(backoff(failures := failures + 1, 0.1, 2 * _POLL_SECONDS, error))
             continue
         if plan != known:
-            remote.instance = remote.instance if known else plan.instance
             return plan
         if complaint:
             log.info("The server answers again")

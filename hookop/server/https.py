@@ -16,7 +16,7 @@ from hookop.logs import log
 from hookop.options import Options
 from hookop.server.state import ServerState
 from hookop.server.thread import bind, hosted
-from hookop.tasks import beside
+from hookop.tasks import in_background
 from hookop.tls.certificates import Bundle, includes, joined
 from hookop.tls.context import ServingContext
 from hookop.tls.sources import Folder, InMemory, SharedSecret, Source
@@ -83,7 +83,7 @@ async def serving(app: FastAPI, state: ServerState, options: Options, client: Cl
     bundle = await retry_transient(f"keep the certificate in {source}", source)
     with bind(*options.address) as listener:
         server = HttpsServer(options, client, _url(listener), source, bundle)
-        async with hosted(app, listener, server.tls.context), beside(server.keep_up()):
+        async with hosted(app, listener, server.tls.context), in_background(server.keep_up()):
             log.info("Listening on %s", server.url)
             yield server
 

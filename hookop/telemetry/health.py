@@ -32,9 +32,9 @@ class Health:
     async def run(self) -> None:
         await asyncio.gather(self._keep_beating(), self._look_for_outages())
 
-    async def check(self, patience: float) -> tuple[list[str], dict[str, Any]]:
+    async def check(self, patience: float, *, by_the_loop: bool = False) -> tuple[list[str], dict[str, Any]]:
         """The problems, which name no object or cause as anyone may ask, and the probe handlers' results."""
-        if (problems := list(self._problems())) or not self._probes.declarations:
+        if (problems := list(self._problems())) or not (self._probes.declarations or by_the_loop):
             return problems, {}
         try:
             results = asyncio.run_coroutine_threadsafe(self._probes(), self._loop)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client.exposition import choose_encoder
 from pydantic import Field
 
+from hookop.controller.informers import Informers
 from hookop.protocol import Model
 from hookop.server.state import State
 from hookop.telemetry.health import Health
@@ -38,7 +39,7 @@ async def healthz(state: State) -> Response:
 async def readyz(state: State) -> Response:
     """Whether this replica can answer admission, which a standby can. For its first list, see `/v1/operator`."""
     return _verdict(
-        [] if state.replica.assembly else ["it does not know its kinds yet: its log says what it waits for"], {}
+        [] if state.replica.find(Informers) else ["it does not know its kinds yet: its log says what it waits for"], {}
     )
 
 

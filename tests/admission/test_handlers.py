@@ -11,6 +11,7 @@ import hookop
 from hookop.controller.scope import WatchScope
 from hookop.testing import ApiError, Cluster, wait_until
 from tests.support.accounts import rule, token_for
+from tests.support.objects import logged
 
 
 def refusal(write, *arguments, **fields):
@@ -286,3 +287,17 @@ def test_with_globs_and_the_operator_down_only_what_it_covers_is_blocked(cluster
     scoped = {"metadata": {"name": f"{own}-b", "labels": guarded}}
     assert blocked("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", scoped)
     assert blocked("PUT", f"/api/v1/namespaces/{own}-b", scoped)
+
+
+def test_validators_answer_while_the_operator_waits_for_a_childs_crd(cluster, registry, run_operator, connect, caplog):
+    @hookop.on.validate("widgets", operation="CREATE")
+    def refuse():
+        raise hookop.AdmissionError("no")
+
+    hookop.on.sync("widgets", children=["unheardofs.test.example"])(lambda: None)
+    http = connect(run_operator(registry, wait=False))
+    logged(caplog, "Waiting for the cluster to serve unheardofs")
+    resource = {"group": "test.example", "version": "v1", "resource": "widgets"}
+    request = {"uid": "1", "operation": "CREATE", "resource": resource, "object": {"metadata": {"name": "w"}}}
+    assert http.post("/admission/validate", json={"request": request}).json()["response"]["status"]["message"] == "no"
+    assert http.get("/readyz").status_code == 503

@@ -463,3 +463,11 @@ def test_a_sync_handler_that_is_a_generator_has_its_patch_written(cluster, regis
     run_operator(registry)
     cluster.create("widgets", "w")
     assert cluster.wait_converged("widgets", "w")["status"] == {"made": 1}
+
+
+def test_a_sync_handlers_field_filter_does_not_see_the_operators_own_annotations(cluster, registry, run_operator):
+    hookop.on.sync("widgets", children=["configmaps"], field="metadata.annotations")(lambda name: [config_map(name)])
+    cluster.create("widgets", "bare", metadata={"annotations": {"hookop.dev/seq": "1"}})
+    cluster.create("widgets", "annotated", metadata={"annotations": {"a": "b"}})
+    run_operator(registry)
+    assert list(values(cluster)) == ["annotated"]

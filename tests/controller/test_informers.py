@@ -92,3 +92,13 @@ def test_an_index_follows_its_store_and_ends_empty(kind):
     assert index == {"y": {KEY}}
     kind.watch("DELETED", body(3, owner="y"))
     assert index == {}
+
+
+def test_a_child_that_we_have_labelled_again_outlasts_the_news_that_it_lost_its_label(kind):
+    kind.watch("ADDED", body(4))
+    kind.informer.written(body(6))
+    kind.watch("DELETED", body(5))
+    assert kind.version == 6
+    kind.watch("ADDED", body(6))
+    kind.watch("DELETED", body(7))
+    assert kind.version is None

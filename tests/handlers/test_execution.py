@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import traceback
 
 import pytest
@@ -62,7 +63,7 @@ def line_of(caplog, text):
     """The handler's own log record with this text."""
 
     def found():
-        own = (r for r in caplog.records if getattr(r, "handler", "").removeprefix("parent/").startswith("it"))
+        own = (r for r in caplog.records if getattr(r, "handler", "").startswith(("it", "parent")))
         return next((record for record in own if text in record.getMessage()), None)
 
     return wait_until(found, lambda: f"{text!r} in the log, having {caplog.messages}")
@@ -133,9 +134,9 @@ def test_a_handler_and_its_filter_get_the_arguments_that_the_table_lists(provoke
 
 
 @pytest.mark.parametrize("kind", WITH_AN_OBJECT)
-def test_a_filter_that_raises_is_reported_from_its_own_line(provoke, caplog, calls, kind):
+def test_a_filter_that_raises_or_even_exits_is_reported_from_its_own_line(provoke, caplog, calls, kind):
     def when(spec):
-        raise KeyError(spec["password"])
+        raise SystemExit(spec["password"])
 
     provoke(kind, lambda: calls.add("handler"), when=when)
     assert __file__ in first_frame(line_of(caplog, "[redacted]"))
@@ -175,3 +176,49 @@ def test_several_errors_from_a_task_group_are_all_named_and_a_temporary_one_is_r
     cluster.wait_converged("widgets", "w")
     assert len(calls) == 3
     assert line_of(caplog, "KeyError: 'a'; PermanentError: b").exc_info and line_of(caplog, "soon")
+
+
+@pytest.mark.parametrize(("kind", "written"), [("create", None), ("daemon", {"phase": "Ready"})])
+def test_a_cancelled_calls_patch_is_written_only_where_that_is_its_usual_end(
+    cluster, registry, run_operator, gate, kind, written
+):
+    @getattr(hookop.on, kind)("widgets")
+    async def unfinished(patch):
+        patch.status["phase"] = "Ready"
+        await gate.hold()
+
+    settings = hookop.OperatorSettings()
+    settings.execution.shutdown_grace = 0.5
+    operator = run_operator(registry, settings=settings)
+    cluster.create("widgets", "w")
+    gate.wait_reached()
+    operator.stop()
+    assert cluster.get("widgets", "w").get("status") == written
+
+
+def test_a_sub_handlers_filter_that_raises_goes_by_its_parents_options(cluster, registry, run_operator):
+    @hookop.on.create("widgets", errors=hookop.ErrorsMode.IGNORED)
+    def parent():
+        hookop.register(lambda: "ran", id="sub", when=lambda spec: spec["missing"])
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    assert "status" not in cluster.wait_converged("widgets", "w")
+
+
+def test_startup_handlers_share_their_context_and_a_failure_names_its_handler_in_any_format(
+    registry, run_operator, caplog
+):
+    tenant = contextvars.ContextVar("tenant")
+
+    @hookop.on.startup()
+    async def first():
+        tenant.set("acme")
+
+    @hookop.on.startup(id="second", retries=1)
+    async def second():
+        raise hookop.PermanentError(tenant.get("unset"))
+
+    with pytest.raises(hookop.OperatorError, match="acme"):
+        run_operator(registry)
+    assert "The startup handler 'second': Failed for good: acme" in caplog.messages

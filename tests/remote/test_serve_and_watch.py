@@ -98,10 +98,14 @@ def test_one_of_two_loops_works_and_the_other_takes_over(cluster, services, tmp_
             return "done"
     """
     handlers.write_text(textwrap.dedent(source))
-    services.serve(handlers, name="pair")
+    server = services.serve(handlers, name="pair")
     first = services.watch(standalone=False).wait_ready()
     second = services.watch(standalone=False)
     second.wait_for("hookop-pair-watch")
+    server.stop()
+    services.serve(handlers, name="pair")
+    wait_until(lambda: first.log.count("Ready: ") == 2, "the first loop to follow the new server")
+    assert "Released" not in first.log
     assert "Watching" not in second.log
     assert first.stop() == 0
     cluster.create("widgets", "w")
