@@ -66,6 +66,17 @@ class Client:
     async def get(self, path: str, query: Query | None = None, *, accept: str = JSON) -> Any:
         return (await self.send("GET", path, query=query, accept=accept)).body
 
+    async def get_bytes(self, path: str, query: Query, accept: str, most: float) -> bytes | None:
+        """The answer as it came; or None, with the rest unread, once it is longer than `most` bytes."""
+        limit = aiohttp.ClientTimeout(total=self._request_timeout, sock_connect=self._connect_timeout)
+        async with self._open("GET", path, query, {"Accept": accept}, None, limit) as response:
+            chunks, size = [], 0
+            async for chunk in response.content.iter_any():
+                if (size := size + len(chunk)) > most:
+                    return None
+                chunks.append(chunk)
+            return b"".join(chunks)
+
     async def find(self, path: str) -> Object | None:
         """The object, or None where there is none."""
         try:

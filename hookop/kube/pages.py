@@ -1,11 +1,16 @@
 """Listing a kind page by page."""
 
+import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from hookop.core.documents import Object
+from hookop.core.documents import Object, decode
 from hookop.core.resources import Resource
 from hookop.kube.client import JSON, Client, Query
+from hookop.kube.errors import UnreachableError
+
+# Decoded, a page takes five to ten times this.
+PAGE_BYTES = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,28 +18,44 @@ class Page:
     items: list[Object]
     version: str
     next_token: str | None
+    size: int
+    """In bytes."""
 
 
-async def page(client: Client, resource: Resource, namespace: str | None, query: Query, accept: str = JSON) -> Page:
-    listing = await client.get(resource.url(namespace), query, accept=accept)
+async def page(
+    client: Client, resource: Resource, namespace: str | None, limit: int, query: Query, accept: str = JSON
+) -> Page:
+    """Up to `limit` objects: fewer where they would be more than twice PAGE_BYTES, but at least one."""
+    url = resource.url(namespace)
+    while True:
+        most = 2 * PAGE_BYTES if limit > 1 else math.inf
+        if (text := await client.get_bytes(url, {**query, "limit": limit}, accept, most)) is not None:
+            break
+        limit = max(1, limit // 8)
+    try:
+        listing = decode(text)
+    except ValueError as error:
+        raise UnreachableError(f"{client.credentials.server}: {error}") from None
     # The items of a built-in kind's list do not say what they are.
-    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    kind, metadata = {"apiVersion": resource.api_version, "kind": resource.kind}, listing["metadata"]
     items = [kind | item for item in listing.get("items") or ()]
-    return Page(items, listing["metadata"].get("resourceVersion", ""), listing["metadata"].get("continue") or None)
+    return Page(items, metadata.get("resourceVersion", ""), metadata.get("continue") or None, len(text))
 
 
 async def pages(
     client: Client,
     resource: Resource,
     namespace: str | None,
-    size: int = 500,
+    limit: int = 500,
     query: Query | None = None,
     accept: str = JSON,
 ) -> AsyncIterator[Page]:
     """One consistent list: it names no resourceVersion, so no lagging cache can answer it."""
-    query = {**(query or {}), "limit": size}
+    query, fitting = dict(query or {}), limit
     while True:
-        yield (current := await page(client, resource, namespace, query, accept))
+        yield (current := await page(client, resource, namespace, fitting, query, accept))
         if not current.next_token:
             return
         query["continue"] = current.next_token
+        if current.items:
+            fitting = max(1, min(limit, PAGE_BYTES * len(current.items) // current.size))

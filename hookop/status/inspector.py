@@ -45,7 +45,7 @@ class Inspector:
 
     async def page(self, namespace: str | None, size: int, token: str | None) -> tuple[list[ObjectReport], str | None]:
         _check_namespace(namespace)
-        found = await pages.page(self.client, self.resource, namespace, {"limit": size, "continue": token or ""})
+        found = await pages.page(self.client, self.resource, namespace, size, {"continue": token or ""})
         reports = []
         for place, body in enumerate(found.items):
             if place % _BETWEEN_PAUSES == 0:
