@@ -65,6 +65,11 @@ class LabelSelector(Message):
     match_labels: dict[str, str] = Field(default_factory=dict)
     match_expressions: list[Requirement] = Field(default_factory=list)
 
+    def required(self) -> list[list[tuple[str, str]]]:
+        """Groups of labels, of each of which a selected object has one."""
+        choices = ([(r.key, value) for value in r.values] for r in self.match_expressions if r.operator == "In")
+        return [*([pair] for pair in self.match_labels.items()), *choices]
+
     def selects(self, labels: dict[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(r.holds(labels) for r in self.match_expressions)
 
@@ -245,6 +250,8 @@ class WatchedKind(Named):
     related: list[Named] = Field(default_factory=list)
     synced: bool = False
     """It has sync handlers."""
+    reads_children: bool = True
+    """One of them takes `children`, so any change to a child is a reason to call."""
 
 
 class WatchPlan(Message):
@@ -257,6 +264,10 @@ class WatchPlan(Message):
     kinds: list[WatchedKind] = Field(default_factory=list)
     namespaces: list[str] = Field(default_factory=list)
     concurrency: int = Field(gt=0)
+    capped: bool = True
+    """`concurrency` also limits the objects whose handlers are running."""
+    selectors: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By `plural.group`, the query by which the API server is to filter a handled or related kind."""
     watch_timeout: float
     watch_silence: float
     page_size: int

@@ -7,10 +7,9 @@ from hookop.background.event_handlers import EventDispatcher
 from hookop.background.indexer import Indexer
 from hookop.background.objects import BackgroundObject
 from hookop.background.supervisor import SUPERVISED_KINDS, Supervisor
-from hookop.controller.store import Key
+from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object
 from hookop.handlers.catalog import ResourceHandlers
-from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.stopper import DaemonStoppingReason as Why
 from hookop.part import Part
 from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
@@ -23,7 +22,7 @@ _HEAD_START = 1.0
 class BackgroundMiddleware(Part):
     def __init__(self, context: Context, inner: Reconcile, indexer: Indexer) -> None:
         self._context, self._inner, self._prepared = context, inner, indexer.prepared
-        self._events = EventDispatcher(indexer.prepared, context.scope.concurrency)
+        self._events = EventDispatcher(context, indexer.prepared)
         self._objects: dict[str, BackgroundObject] = {}
         self._supervisors: dict[str, Supervisor] = {}
         self._runners = TaskSet()
@@ -37,7 +36,8 @@ class BackgroundMiddleware(Part):
         body, report = request.object, request.report
         if report.gone or (target := self._objects.get(body["metadata"]["uid"])) is None:
             return await self._inner(request)
-        await self._events.caught_up(target.key, _HEAD_START)
+        if target.handlers.written:
+            await self._events.caught_up(target.key, _HEAD_START)
         target.settle(report)
         needed = self._adjust(target)
         if needed and not (request.finalizing or self._has_finalizer(body) or report.stored or report.rejected):
@@ -72,19 +72,19 @@ class BackgroundMiddleware(Part):
         for supervisor in self._supervisors.values():
             supervisor.stop(Why.OPERATOR_EXITING)
 
-    def _heard(self, handlers: ResourceHandlers, key: Key, event_type: str | None, body: Object) -> None:
-        uid = body["metadata"]["uid"]
+    def _heard(self, handlers: ResourceHandlers, key: Key, event_type: str | None, entry: Entry) -> None:
+        uid = entry.uid
         if (target := self._objects.get(uid)) is None:
             target = self._objects[uid] = BackgroundObject(self._context, handlers, key, uid)
-        if event_type == "DELETED":
+        if event_type in ("DELETED", "LEFT"):
             self._objects.pop(uid).forget()
             if supervisor := self._supervisors.pop(uid, None):
-                supervisor.seen(body)
+                supervisor.seen(entry.body)
                 supervisor.stop(Why.RESOURCE_DELETED)
         elif (supervisor := self._supervisors.get(uid)) and (latest := target.latest):
             supervisor.seen(latest)
-        if handlers.of(HandlerKind.EVENT) and not self._draining:
-            self._events.add(target, event_type, body)
+        if event_type != "LEFT" and not self._draining:
+            self._events.add(target, event_type, entry)
 
     def _adjust(self, target: BackgroundObject) -> bool:
         # From the store: calls overlap when an object is deleted, and the older one must start nothing.

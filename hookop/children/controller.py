@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hookop.assembly import Context
 from hookop.children.apply import ChildWriter, explained
 from hookop.children.notes import ChildNotes
-from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
+from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, our_part, ungrouped
 from hookop.controller import triggers
 from hookop.controller.informers import Delta
 from hookop.controller.store import Entry, Key
@@ -57,11 +57,13 @@ class ChildController(Part):
         self._parents: dict[Key, _Parent] = {}
         informers, labelled = context.informers, {"labelSelector": child_label(context.identity)}
         self._children = {kind: informers.of(kind, labelled) for each in owned for kind in each.children}
-        self._related = {kind: informers.of(kind, {}) for each in owned for kind in each.related}
+        self._related = {
+            kind: informers.of(kind, context.scope.selectors(kind)) for each in owned for kind in each.related
+        }
         self._by_owner = {kind: informer.store.index(_owner_uid) for kind, informer in self._children.items()}
-        self._readers, owners = triggers.Readers(), triggers.owner_among(self._owned)
-        for informer in self._children.values():  # any other owner has its first turn still to come
-            triggers.connect(informer, lambda delta: filter(self._parents.get, owners(delta)), context.queue)
+        self._readers, self._owners = triggers.Readers(), triggers.owner_among(self._owned)
+        for informer in self._children.values():
+            triggers.connect(informer, self._concerned, context.queue)
         for informer in self._related.values():
             triggers.connect(informer, self._readers, context.queue)
         for kind in self._owned:
@@ -132,18 +134,34 @@ class ChildController(Part):
 
     def _children_of(self, uid: str, owned: OwnedKinds) -> Iterator[Object]:
         for kind in owned.children:
-            for key in sorted(self._by_owner[kind].get(uid, ()), key=lambda key: (key.namespace or "", key.name)):
+            for key in sorted(self._by_owner[kind].get(uid, ()), key=_by_name):
                 yield from filter(None, [self._children[kind].store.read(key.namespace, key.name)])
 
     def _picked(self, kind: Resource, rule: RelatedRule) -> Iterable[Object]:
         store = self._related[kind].store
         if rule.names is not None and (rule.namespace or not kind.namespaced):
             return filter(None, (store.read(rule.namespace, name) for name in rule.names))
-        return (entry.body for _, entry in store.entries(rule.namespace) if rule.selects(entry.metadata))
+        if rule.label_selector and (groups := rule.label_selector.required()):
+            entries = filter(None, map(store.get, sorted(store.labelled(groups), key=_by_name)))
+        else:
+            entries = filter(None, (entry for _, entry in store.entries(rule.namespace)))
+        return (entry.body for entry in entries if rule.selects(entry.metadata))
+
+    def _concerned(self, delta: Delta) -> Iterator[Key]:
+        """A parent that does not read its children need not hear of a change that leaves one as it was applied."""
+        old, new, identity = delta.old, delta.new, self._context.identity
+        for key in filter(self._parents.get, self._owners(delta)):  # any other has its first turn still to come
+            always = self._owned[key.resource].reads_children
+            if always or not old or not new or our_part(old.body, identity) != our_part(new.body, identity):
+                yield key
 
     def _forget_deleted(self, delta: Delta) -> None:
         if delta.new is None and self._parents.pop(delta.key, None) is not None:
             self._readers.follow(delta.key, ())
+
+
+def _by_name(key: Key) -> tuple[str, str]:
+    return key.namespace or "", key.name
 
 
 def _owner_uid(entry: Entry) -> list[str]:

@@ -140,7 +140,9 @@ def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds
         for kind, strategy in handler.children.values():
             if children.setdefault(kind, strategy) is not strategy:
                 raise _wrong(handler.declaration, f"{parent} already update their {kind} by {children[kind]}")
-    return OwnedKinds(parent, children, list(dict.fromkeys(k for each in handlers for k, _ in each.related.values())))
+    related = list(dict.fromkeys(kind for each in handlers for kind, _ in each.related.values()))
+    reads_children = any(each.declaration.signature.asks_for(["children"]) for each in handlers)
+    return OwnedKinds(parent, children, related, reads_children)
 
 
 def _without_string_data(secret: Object, title: str) -> Object:

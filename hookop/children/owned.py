@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object, annotations_of
+from hookop.core.documents import Object, annotations_of, controller_of
 from hookop.core.resources import Resource
 from hookop.protocol import Grouped, Strategy
 
@@ -23,6 +23,7 @@ class OwnedKinds:
     parent: Resource
     children: Mapping[Resource, Strategy] = field(default_factory=dict)
     related: Sequence[Resource] = ()
+    reads_children: bool = True
 
     def child_kind(self, body: Object) -> Resource | None:
         return next((kind for kind in self.children if is_of(kind, body)), None)
@@ -87,11 +88,20 @@ def is_as_applied(child: Object, manifest: Object, identity: Identity) -> bool:
         return False
     metadata = {key: manifest["metadata"].get(key) for key in ("labels", "annotations", "finalizers")}
     content = {key: value for key, value in manifest.items() if key not in ("apiVersion", "kind")}
-    return any(
-        _holds(entry.get("fieldsV1") or {}, content | {"metadata": metadata})
-        for entry in child["metadata"].get("managedFields") or ()
-        if (entry.get("manager"), entry.get("operation")) == (applier(identity), "Apply")
-    )
+    return any(_holds(fields, content | {"metadata": metadata}) for fields in _applied_fields(child, identity))
+
+
+def our_part(child: Object, identity: Identity) -> object:
+    """All of a child by which `is_as_applied` and its parent's claim on it are decided."""
+    metadata = child["metadata"]
+    standing = metadata["uid"], metadata.get("deletionTimestamp"), controller_of(child)
+    return *standing, origin_of(child, identity), _applied_fields(child, identity)
+
+
+def _applied_fields(child: Object, identity: Identity) -> list[Object]:
+    entries = child["metadata"].get("managedFields") or ()
+    ours = (each for each in entries if (each.get("manager"), each.get("operation")) == (applier(identity), "Apply"))
+    return [each.get("fieldsV1") or {} for each in ours]
 
 
 def applier(identity: Identity) -> str:

@@ -21,6 +21,7 @@ from hookop.election.leader import needed_to_lead
 from hookop.errors import OperatorError
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.settings import WatchingSettings
 from hookop.kube import access
 from hookop.kube.client import Client
 from hookop.kube.credentials import DefaultLogin
@@ -80,7 +81,7 @@ class Kopf(Dialect):
     def thread_pool(self) -> Executor | None:
         return self.settings.execution.executor
 
-    def selectors(self, resource: Resource) -> Mapping[str, str]:
+    def selectors(self, watching: WatchingSettings, resource: Resource) -> Mapping[str, str]:
         return translation.watch_query(self.settings.watching, resource)
 
     def wrap(self, context: Context, reconciler: Reconcile) -> Reconcile:

@@ -61,8 +61,6 @@ class Watching(native.WatchingSettings):
     connect_timeout: float | None = None
     inactivity_timeout: float | None = None
     chunk_size: int | None = None
-    label_selectors: dict[Any, str] = field(default_factory=dict)
-    field_selectors: dict[Any, str] = field(default_factory=dict)
     shard_selectors: dict[Any, str] = field(default_factory=dict)
     reconnect_backoff: float = _inert(0.1, _ENDLESS)
     initial_streaming: bool = _inert(False, "lists are read in pages of settings.watching.chunk_size")

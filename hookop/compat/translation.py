@@ -2,16 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
 
 from hookop.compat.annotations import PREFIX, Prefixed
 from hookop.compat.diffbase import DiffBaseStorage, MultiDiffBaseStorage, StatusDiffBaseStorage
 from hookop.compat.progress import flattened
 from hookop.compat.settings import OperatorSettings, Persistence, Watching
 from hookop.core.annotations import DEFAULT_NAME
-from hookop.core.resources import Resource, Selector
-from hookop.errors import OperatorError
+from hookop.core.resources import Resource
+from hookop.handlers import selectors
 from hookop.handlers.settings import NetworkingSettings, WatchingSettings
 
 _MAX_NAME = 40
@@ -34,12 +32,8 @@ def translate(settings: OperatorSettings) -> None:
 
 def watch_query(watching: Watching, resource: Resource) -> dict[str, str]:
     """The selectors by which the API server is to filter one kind."""
-    query = {
-        "labelSelector": ",".join(_applying(watching.label_selectors, resource)),
-        "fieldSelector": ",".join(_applying(watching.field_selectors, resource)),
-        "shardSelector": next(_applying(watching.shard_selectors, resource), ""),
-    }
-    return {key: value for key, value in query.items() if value}
+    shard = next(selectors.applying(watching.shard_selectors, resource), None)
+    return selectors.configured(watching, resource) | ({"shardSelector": shard} if shard else {})
 
 
 def name_for(persistence: Persistence) -> str:
@@ -62,13 +56,3 @@ def narrows_essence(persistence: Persistence) -> bool:
         for each in flattened(persistence.diffbase_storage)
         if isinstance(each, DiffBaseStorage)
     )
-
-
-def _applying(selectors: Mapping[Any, str], resource: Resource) -> Iterator[str]:
-    for key, text in selectors.items():
-        try:
-            selector = Selector.parse(*(key if isinstance(key, tuple) else (key,)))
-        except TypeError as error:
-            raise OperatorError(f"A selector in settings.watching: {error}.") from None
-        if text and selector.among([resource]):
-            yield text

@@ -1,4 +1,4 @@
-"""The workers: each takes a key from the queue, has its object reconciled, and stores the reply."""
+"""The controller: a worker takes a key from the queue, has its object reconciled, and stores the reply."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from typing import Protocol
 from hookop.controller import triggers
 from hookop.controller.informers import Delta, Informers, Origin
 from hookop.controller.store import Entry, Key
+from hookop.controller.workers import Workers
 from hookop.controller.workqueue import WorkQueue
 from hookop.controller.writer import GoneError, OutdatedError, Writer
 from hookop.core.annotations import Identity
@@ -24,6 +25,8 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 _ROUNDS = 3
 # The watch usually reports the deletion first. If it does not, the kind was only unserved for a moment.
 _GONE_RECHECK = 2.0
+# Only a safeguard: the reconciler wakes a parked object.
+_PARKED_SECONDS = 60.0
 
 
 class Steps(Container[Resource], Protocol):
@@ -35,7 +38,10 @@ class Steps(Container[Resource], Protocol):
 
 
 class Controller(Part):
-    """Workers start once `prepared` returns. `on_turn` gets each turn's kind, result and seconds."""
+    """Work starts once `prepared` returns. `on_turn` gets each turn's kind, result and seconds.
+
+    A reconciler that `wakes` queues an object when its running pass has news, so it need not be asked meanwhile.
+    """
 
     def __init__(
         self,
@@ -47,12 +53,17 @@ class Controller(Part):
         steps: Steps,
         prepared: Callable[[], Awaitable[object]],
         on_turn: Callable[[Resource, str, float], None],
+        wakes: bool,
     ) -> None:
         self._identity, self._informers, self._first_list = identity, informers, informers.first_list
         self.queue, self._reconcile = queue, reconcile
         self._steps, self._prepared, self._on_turn = steps, prepared, on_turn
         self.working: dict[Key, float] = {}
         """When each key in a worker's hands last moved on."""
+        self.workers = Workers(informers.scope.concurrency, cap=informers.scope.capped, queue=queue)
+        self._may_park = wakes and not informers.scope.capped
+        self._parked: set[Key] = set()
+        """Those whose pass runs on with no call waiting for it."""
         self._reports: dict[Key, LoopReport] = {}
         self._failures: dict[Key, int] = {}
         self._notices = TaskSet()
@@ -64,36 +75,37 @@ class Controller(Part):
     async def run(self) -> None:
         await self._prepared()
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(self._informers.scope.concurrency):
-                tasks.create_task(self._work())
+            while True:
+                await self.workers.acquire()  # first, so that the key is the most urgent at the time of its turn
+                tasks.create_task(self._work(await self.queue.take()))
 
     async def drain(self) -> None:
         self._draining = True
-        while self.working or self._failures:  # noqa: ASYNC110 - once in a process's life
+        while self.working or self._failures or self._parked:  # noqa: ASYNC110 - once in a process's life
             await asyncio.sleep(0.02)
 
     def abort(self) -> None:
         self.queue.close()
         self._notices.cancel()
 
-    async def _work(self) -> None:
-        while True:
-            # A turn that finds nothing to do never waits, so a backlog of them would shut out the watch.
-            await asyncio.sleep(0)
-            key = await self.queue.take()
-            if self._draining and key not in self._failures:
-                self.queue.done(key)
-                continue
-            began = self.working[key] = time.monotonic()
-            try:
-                again_in = await self._turn(key)
-                result = "success" if again_in is None else "requeue_after"
-                self._failures.pop(key, None)
-            except Exception as error:  # one bad object never stops the others
-                again_in, result = self._failed(key, error), "error"
-            del self.working[key]
-            self.queue.done(key, again_in)
-            self._on_turn(key.resource, result, time.monotonic() - began)
+    async def _work(self, key: Key) -> None:
+        if self._draining and key not in self._failures and key not in self._parked:
+            self.queue.done(key)
+            return self.workers.release()
+        began = self.working[key] = time.monotonic()
+        self.workers.busy += 1
+        try:
+            again_in = await self._turn(key)
+            result = "success" if again_in is None else "requeue_after"
+            self._failures.pop(key, None)
+        except Exception as error:  # one bad object never stops the others
+            again_in, result = self._failed(key, error), "error"
+        finally:
+            self.workers.busy -= 1
+            self.workers.release()
+        del self.working[key]
+        self.queue.done(key, again_in)
+        return self._on_turn(key.resource, result, time.monotonic() - began)
 
     async def _turn(self, key: Key) -> float | None:
         """Reconcile until the object is at rest. Returns when to come back."""
@@ -107,9 +119,14 @@ class Controller(Part):
             report.listed = entry.uid in self._first_list.uids
             request = ReconcileRequest(object=body, finalizing=entry.terminating, hookop=report)
             if has_steps:
-                await self._steps.before_call(key, request)
-            reply = await self._reconcile(request)
+                await self.workers.waiting_for(self._steps.before_call(key, request))
+            reply = await self.workers.waiting_for(self._reconcile(request))
             orders, report = reply.orders, LoopReport()
+            if parks := orders.running and self._may_park and informer.store.get(key, entry.uid):
+                self._parked.add(key)
+                reply.resync_within(_PARKED_SECONDS)
+            else:
+                self._parked.discard(key)
             self._reports.pop(key, None)
             writer = Writer(self._informers.client, self._identity, informer.resource, body, report)
             try:
@@ -124,7 +141,7 @@ class Controller(Part):
             else:
                 if not (orders.running or orders.preparing):
                     self._first_list.passed(key)
-                if writer.body is body and not orders.running:
+                if writer.body is body and (parks or not orders.running):
                     return reply.resync_after_seconds or None
             finally:
                 if writer.body is not body:
@@ -151,7 +168,9 @@ class Controller(Part):
 
     def _notice_deletion(self, delta: Delta) -> None:
         key, old, new, origin = delta
-        if old and not new:
+        # After a restore of etcd, what the reconciler remembers is of a future that never was.
+        if old and (not new or 0 < new.version < old.version):
+            self._parked.discard(key)
             self._reports.pop(key, None)
             self._failures.pop(key, None)
             if self._informers.synced.is_set():  # until then the reconciler has met no object

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from hookop.controller.narrowed import NarrowedReflector
 from hookop.controller.reflector import Reflector
 from hookop.controller.scope import WatchScope
 from hookop.controller.store import Entry, Key, Store
@@ -36,27 +37,32 @@ class Informer:
     Listeners are called on the operator's event loop, and must neither block nor raise.
     """
 
-    def __init__(self, client: Client, scope: WatchScope, resource: Resource, query: Mapping[str, str]) -> None:
-        self.resource, self.store = resource, Store(resource)
+    def __init__(
+        self, client: Client, scope: WatchScope, resource: Resource, query: Mapping[str, str], implied: str = ""
+    ) -> None:
+        self.resource, self.store, self._query, self._implied = resource, Store(resource), query, implied
+        if implied:
+            query = {**query, "labelSelector": ",".join(filter(None, (query.get("labelSelector"), implied)))}
+        kind = NarrowedReflector if implied else Reflector
         self.reflectors = {
-            namespace: Reflector(client, resource, namespace, self, scope.timing, scope.covers, query)
+            namespace: kind(client, resource, namespace, self, scope.timing, scope.covers, query)
             for namespace in scope.watched_namespaces(resource)
         }
         self._applied = False
         """What we write is made to fit the selector, as children are."""
         self._on_delta: list[Callable[[Delta], None]] = []
-        self._on_event: list[Callable[[Key, str | None, Object], None]] = []
+        self._on_event: list[Callable[[Key, str | None, Entry], None]] = []
 
     def on_delta(self, listener: Callable[[Delta], None]) -> None:
         """Tell it of each change to the store, once: the watch's echo of our own write is none."""
         self._on_delta.append(listener)
 
-    def on_event(self, listener: Callable[[Key, str | None, Object], None]) -> None:
+    def on_event(self, listener: Callable[[Key, str | None, Entry], None]) -> None:
         """Tell it of each event of the watch, in order. The type is None for the first list."""
         self._on_event.append(listener)
 
-    def listed(self, reflector: Reflector, entries: Mapping[Key, Entry]) -> None:
-        self.resource, first = reflector.resource, not reflector.synced.is_set()
+    def listed(self, reflector: Reflector, entries: Mapping[Key, Entry], *, rewound: bool = False) -> None:
+        self.resource, first = reflector.resource, not reflector.has_listed
         for key, known in self.store.entries(reflector.namespace):
             if key not in entries or entries[key].uid != known.uid:
                 self._put(key, known, None, Origin.WATCH)
@@ -64,19 +70,30 @@ class Informer:
         for key, entry in entries.items():
             before = self.store.get(key)
             unannounced = before is not None and before.ahead
+            if rewound and before and (before.version != entry.version or before.body != entry.body):
+                self._put(key, before, entry, Origin.WATCH)  # versions are being given out a second time
+                unannounced = True
             if self._take(key, entry, Origin.FIRST_LIST if first else Origin.WATCH) or unannounced:
                 self._announce(key, None if first else "MODIFIED" if before else "ADDED", entry)
 
     def changed(self, event_type: str, body: Object) -> None:
-        key = Key.of(self.resource, body)
-        if event_type != "DELETED":
-            self._take(key, Entry.of(body), Origin.WATCH)
-        elif known := self.store.get(key, body["metadata"]["uid"]):  # not its namesake, which we have just made
-            relabelled = known.ahead and self._applied and known.version > version_of(body)
+        key, entry = Key.of(self.resource, body), Entry.of(body)
+        if event_type not in ("DELETED", "LEFT"):
+            self._take(key, entry, Origin.WATCH)
+        elif known := self.store.get(key, entry.uid):  # not its namesake, which we have just made
+            relabelled = known.ahead and self._applied and known.version > entry.version
             if not relabelled:  # it merely lost its label, and has it back from us
                 self._put(key, known, None, Origin.WATCH)
-        for listener in self._on_event:
-            listener(key, event_type, body)
+        self._announce(key, event_type, entry)
+
+    def can_do_without(self, reflector: Reflector) -> bool:
+        others = (each for each in self.reflectors.values() if each is not reflector)
+        return any(not each.forbidden for each in others) and not any(self.store.entries(reflector.namespace))
+
+    async def widen(self) -> None:
+        """Drop the implied selector, and return when the store holds what that left out."""
+        for reflector in self.reflectors.values() if self._implied else ():
+            await reflector.listed_with(self._query)
 
     def written(self, body: Object, based_on: Entry | None = None) -> None:
         """Take the reply to our own request. One that was `based_on` an entry never brings a deleted object back."""
@@ -117,7 +134,7 @@ class Informer:
 
     def _announce(self, key: Key, event_type: str | None, entry: Entry) -> None:
         for listener in self._on_event:
-            listener(key, event_type, entry.body)
+            listener(key, event_type, entry)
 
 
 class Informers(Part):
@@ -127,7 +144,9 @@ class Informers(Part):
         self.client, self.scope = client, scope
         self._all: dict[object, Informer] = {}
         self._started = False
-        self.handled = {resource: self.of(resource, scope.selectors(resource)) for resource in scope.resources}
+        self.handled = {
+            each: self.of(each, scope.selectors(each), scope.implied.get(each, "")) for each in scope.resources
+        }
         """Those of the kinds that have handlers."""
         self.synced = asyncio.Event()
         """The first list of every kind is in its store."""
@@ -135,10 +154,10 @@ class Informers(Part):
         for informer in self.handled.values():
             informer.on_delta(self.first_list.note)
 
-    def of(self, resource: Resource, query: Mapping[str, str]) -> Informer:
+    def of(self, resource: Resource, query: Mapping[str, str], implied: str = "") -> Informer:
         """`query` holds the selectors by which the API server is to filter."""
-        if (key := (resource, *sorted(query.items()))) not in self._all:
-            self._all[key] = Informer(self.client, self.scope, resource, query)
+        if (key := (resource, implied, *sorted(query.items()))) not in self._all:
+            self._all[key] = Informer(self.client, self.scope, resource, query, implied)
         return self._all[key]
 
     @property
@@ -148,6 +167,10 @@ class Informers(Part):
     def stores(self) -> dict[Resource, Store]:
         """Of the kinds that have handlers. None on a standby, whose empty stores would read as an empty cluster."""
         return {resource: informer.store for resource, informer in self.handled.items()} if self._started else {}
+
+    async def widen(self) -> None:
+        for informer in self.handled.values():
+            await informer.widen()
 
     async def run(self) -> None:
         self._started = True

@@ -13,19 +13,23 @@ from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError, KubeError, SilenceError
-from hookop.kube.pages import pages
+from hookop.kube.pages import page, pages
 from hookop.kube.retry import backoff
 from hookop.logs import log
+from hookop.tasks import until
 
 # client-go waits up to 30 s; less here, since one retry costs little and an outage's end should show soon.
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 10.0
 
 
 class EventHandler(Protocol):
-    def listed(self, reflector: "Reflector", entries: Mapping[Key, Entry]) -> None:
-        """All that exists now; whatever else the store has from this reflector is gone."""
+    def listed(self, reflector: "Reflector", entries: Mapping[Key, Entry], *, rewound: bool) -> None:
+        """All that exists now; whatever else the store has from it is gone. `rewound`: etcd has been restored."""
 
     def changed(self, event_type: str, body: Object) -> None: ...
+
+    def can_do_without(self, reflector: "Reflector") -> bool:
+        """Whether its namespace may simply be gone, with the Role that was in it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,36 +57,78 @@ class Reflector:
     """When it last heard from the server or tried to; 0 until it runs."""
     reached: int = 0
     """The resourceVersion up to which it has told of everything."""
+    has_listed: bool = False
+    forbidden: bool = False
+    _listed_with: Mapping[str, str] | None = None
+    _query_changed: asyncio.Event = field(default_factory=asyncio.Event)
+    _in_doubt: bool = False
+    """The last watch broke or brought nothing, so the server may be at an earlier version than `reached`."""
     _version: str | None = None
     _failures: int = 0
 
     def __str__(self) -> str:
-        return f"{self.resource} in {self.namespace}" if self.namespace else str(self.resource)
+        return f"{self.resource} ({self.resource.version})" + (f" in {self.namespace}" if self.namespace else "")
+
+    async def listed_with(self, query: Mapping[str, str]) -> None:
+        """Go on with another query, and return when its list is in."""
+        if self.query != query:
+            self.query = query
+            self._query_changed.set()
+        while self._listed_with != query and not self.forbidden:  # noqa: ASYNC110 - once in a process's life
+            await asyncio.sleep(0.02)
 
     async def run(self) -> None:
         while True:
             began = self.active_at = time.monotonic()
             try:
-                if self._version is None:
+                self._query_changed.clear()
+                if self._version is None or self._listed_with != self.query or await self._server_went_back():
                     await self._list()
-                await self._follow()
+                await until(self._query_changed, self._follow())
             except KubeError as error:
                 await asyncio.sleep(self._after(error))
             else:
                 # A server that ends every watch at once must not be asked in a tight loop.
                 await asyncio.sleep(max(0.0, began + _FIRST_BACKOFF - time.monotonic()))
 
+    async def _server_went_back(self) -> bool:
+        """A watch from a version that does not exist yet, as after a restore of etcd, gets a silent 200."""
+        if not self._in_doubt:
+            return False
+        now = await page(self.client, self.resource, self.namespace, 1, {})
+        return 0 < _number(now.version) < self.reached
+
     async def _list(self) -> None:
-        if self.synced.is_set():  # a CRD that was changed or reinstalled may have other subresources now
-            self.resource = next((r for r in await discover(self.client) if r == self.resource), self.resource)
+        if self.synced.is_set():
+            await self._rediscover()
         entries: dict[Key, Entry] = {}
-        version = ""
-        async for page in pages(self.client, self.resource, self.namespace, self.timing.page_size, self.query):
-            entries |= {Key.of(self.resource, body): Entry.of(body) for body in page.items if self.wanted(body)}
-            version, self.active_at = page.version, time.monotonic()
-        self.handler.listed(self, entries)
+        version, query = "", self.query
+        async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, query):
+            entries |= {Key.of(self.resource, body): Entry.of(body) for body in each.items if self.wanted(body)}
+            version, self.active_at = each.version, time.monotonic()
+        if rewound := 0 < _number(version) < self.reached:
+            self.restarts["expired"] += 1
+            log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
+        await self._tell_of_list(entries, rewound=rewound)
         self._reach(version)
+        self.has_listed, self._listed_with = True, query
         self.synced.set()
+
+    async def _rediscover(self) -> None:
+        """A CRD that was changed or reinstalled may have other subresources now, or other versions."""
+        versions = [each for each in await discover(self.client) if each.name == self.resource.name]
+        if versions and self.resource not in versions:
+            served = ", ".join(each.version for each in versions)
+            raise KubeError(
+                f"the cluster now serves only {served}. A restart takes that up, unless handlers name a version"
+            )
+        self.resource = next((each for each in versions if each == self.resource), self.resource)
+
+    async def _tell_of_list(self, entries: Mapping[Key, Entry], *, rewound: bool) -> None:
+        self.handler.listed(self, entries, rewound=rewound)
+
+    async def _tell_of_event(self, event_type: str, body: Object) -> None:
+        self.handler.changed(event_type, body)
 
     async def _follow(self) -> None:
         query: dict[str, str | int] = {
@@ -92,25 +138,26 @@ class Reflector:
             "timeoutSeconds": max(1, int(self.timing.server_timeout)),
         }
         async with self.client.watch(self.resource.url(self.namespace), query, self.timing.silence) as events:
-            if self.failing_since is not None:
+            if self.failing_since is not None or self.forbidden:
                 log.info("Watching %s again", self)
-            self.failing_since = None
+            self.failing_since, self.forbidden, self._in_doubt = None, False, True
             async for event in events:
                 body = event["object"]
                 if event["type"] == "ERROR":  # errors arrive inside a 200
                     raise ApiError(body.get("code", 500), body)
                 if event["type"] != "BOOKMARK" and self.wanted(body):
-                    self.handler.changed(event["type"], body)
+                    await self._tell_of_event(event["type"], body)
+                    self._in_doubt = False
                 self._reach(body["metadata"]["resourceVersion"])
                 self._failures, self.active_at = 0, time.monotonic()
         self._failures = 0
 
     def _reach(self, version: str) -> None:
-        self._version, self.reached = version, int(version) if version.isdecimal() else 0
+        self._version, self.reached = version, _number(version)
 
     def _after(self, error: KubeError) -> float:
         """Note what went wrong, and return how long to wait."""
-        self._failures += 1
+        self._failures, self._in_doubt = self._failures + 1, True
         delay = backoff(self._failures, _FIRST_BACKOFF, _MAX_BACKOFF, error)
         code = error.code if isinstance(error, ApiError) else None
         if code == 410 or (code == 504 and "Too large resource version" in str(error)):
@@ -124,6 +171,13 @@ class Reflector:
                 log.warning("The cluster no longer serves %s; waiting for its CRD to be installed again", self)
             self._version, self.failing_since = None, None
             return delay
+        was_forbidden, self.forbidden = self.forbidden, code == 403
+        if self.forbidden and self.handler.can_do_without(self):
+            if not was_forbidden:
+                log.warning("Going on without %s, until the namespace and the permission are back: %s", self, error)
+            self._version, self.failing_since = None, None
+            self.synced.set()
+            return delay
         self.restarts["silence" if isinstance(error, SilenceError) else "error"] += 1
         if code == 429:  # usual on a new CRD and after a restart
             log.debug("The API server is not ready to watch %s; asking again in %.1fs", self, delay)
@@ -131,3 +185,7 @@ class Reflector:
             self.failing_since = self.failing_since or time.monotonic()
             log.warning("The watch of %s broke; reconnecting in %.1fs: %s", self, delay, error)
         return delay
+
+
+def _number(version: str) -> int:
+    return int(version) if version.isdecimal() else 0

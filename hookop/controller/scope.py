@@ -26,7 +26,11 @@ class WatchScope:
     written: Collection[Resource] = ()
     """Those of the resources that are patched, too."""
     selectors: Callable[[Resource], Mapping[str, str]] = lambda resource: {}
-    """The query by which the API server is to filter each of the resources."""
+    """The query by which the API server is to filter each of the resources, and each related kind."""
+    implied: Mapping[Resource, str] = field(default_factory=dict)
+    """Label selectors that leave out only objects which no handler matches."""
+    capped: bool = False
+    """`concurrency` also limits the objects whose handlers are running."""
 
     @property
     def has_globs(self) -> bool:

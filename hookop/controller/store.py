@@ -1,6 +1,6 @@
 """The latest known state of the objects of one kind."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,6 +74,7 @@ class Store:
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._entries: dict[tuple[str | None, str], Entry] = {}
+        self._by_label: KeySets | None = None
         self._indexes: list[tuple[Callable[[Entry], Iterable[Hashable]], KeySets]] = []
 
     def __len__(self) -> int:
@@ -82,7 +83,16 @@ class Store:
     def index(self, by: Callable[[Entry], Iterable[Hashable]]) -> KeySets:
         """A live map from each value that `by` gives to the keys of the entries that give it."""
         self._indexes.append((by, index := KeySets()))
+        for key, entry in self.entries():
+            index.move(key, (), by(entry))
         return index
+
+    def labelled(self, groups: Sequence[Sequence[tuple[str, str]]]) -> set[Key]:
+        """The entries that have one of the labels in the group that the fewest entries have."""
+        if self._by_label is None:  # only now, as it decodes every entry
+            self._by_label = self.index(lambda entry: (entry.metadata["labels"] or {}).items())
+        found = ([self._by_label.get(label, set()) for label in group] for group in groups)
+        return set().union(*min(found, key=lambda sets: sum(map(len, sets))))
 
     def get(self, key: Key, uid: str | None = None) -> Entry | None:
         """With a `uid`, never a namesake."""

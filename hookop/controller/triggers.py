@@ -1,6 +1,6 @@
 """Triggers: "this change means those keys". An object, its children and its related objects are all queued so."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
 from hookop.controller.informers import Delta, Informer, Origin
 from hookop.controller.store import Key, KeySets
@@ -43,22 +43,39 @@ class Readers:
 
     def __init__(self) -> None:
         self.picks: dict[Key, Picks] = {}
+        self._spots: dict[Key, set[Hashable]] = {}
         self._by_spot = KeySets()
+        self._by_label: set[Resource] = set()
 
     def follow(self, reader: Key, picks: Picks) -> None:
-        self._by_spot.move(reader, _spots(self.picks.pop(reader, ())), _spots(picks))
+        self._by_spot.move(
+            reader, self._spots.pop(reader, ()), spots := {each for pick in picks for each in self._rarest(*pick)}
+        )
+        self.picks.pop(reader, None)
         if picks:
-            self.picks[reader] = picks
+            self.picks[reader], self._spots[reader] = picks, spots
 
     def __call__(self, delta: Delta) -> Iterator[Key]:
         resource, namespace, name = delta.key
-        spots = [(resource, within, named) for within in (namespace, None) for named in (name, None)]
+        marks: list[Hashable] = [name, None]
+        if resource in self._by_label:  # else nothing need be decoded
+            marks += [
+                pair for each in (delta.old, delta.new) if each for pair in (each.metadata["labels"] or {}).items()
+            ]
+        spots = [(resource, within, mark) for within in (namespace, None) for mark in marks]
         for reader in {reader for spot in spots for reader in self._by_spot.get(spot, ())}:
             rules = [rule for kind, rule in self.picks[reader] if kind == resource]
             if any(rule.selects(entry.metadata) for rule in rules for entry in (delta.old, delta.new) if entry):
                 yield reader
 
+    def _rarest(self, resource: Resource, rule: RelatedRule) -> list[Hashable]:
+        """Where a pick looks, so that a change is tested against few readers: at names, at labels, or anywhere.
 
-def _spots(picks: Picks) -> set[tuple[Resource, str | None, str | None]]:
-    """Where the picks look, with None for anywhere, so that a change is tested against few readers."""
-    return {(resource, rule.namespace, name) for resource, rule in picks for name in rule.names or (None,)}
+        Of `app=web,tenant=a` one label is enough to be woken by. It takes the one that the fewest others have taken.
+        """
+        choices: Sequence[Sequence[Hashable]] = [rule.names or [None]]
+        if rule.label_selector and (groups := rule.label_selector.required()):
+            choices = groups
+            self._by_label.add(resource)
+        spots: Iterable[list[Hashable]] = ([(resource, rule.namespace, mark) for mark in marks] for marks in choices)
+        return min(spots, key=lambda each: sum(len(self._by_spot.get(spot, ())) for spot in each))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hookop.core.documents import Object, Path, leaves, lookup
+from hookop.core.essence import field_of
 
 ANY_KEY = "*"
 
@@ -35,6 +36,7 @@ def scrubbed(text: str, secrets: Iterable[str]) -> str:
 
 def secret_paths(value: Any, field: Path, redact: Iterable[Path]) -> Iterator[Path]:
     """Where, in the `value` of the scope at `field`, the patterns of `redact` find something."""
+    field = field_of(field)
     for pattern in redact:
         if all(wanted in (key, ANY_KEY) for wanted, key in zip(pattern, field, strict=False)):
             yield from _expand(value, pattern[len(field) :], ())

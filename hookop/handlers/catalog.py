@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hookop.core.declarations import Reason
@@ -23,7 +23,11 @@ class Handler:
     def __init__(self, declarations: Sequence[Declaration]) -> None:
         for other in declarations[1:]:
             check_same_function(declarations[0], other)
-        self.id, self.path = declarations[0].id, declarations[0].path
+        scopes = {each.scope for each in declarations if each.scope}
+        if len(scopes) > 1:
+            raise DeclarationError(f"The decorators of {declarations[0].id!r} ignore different keys: name them on one.")
+        self.id, self.path = declarations[0].id, next(iter(scopes), ())
+        declarations = [replace(each, scope=self.path) for each in declarations]
         self.by_reason = {
             reason: found for reason in Reason if (found := [d for d in declarations if reason in d.traits.reasons])
         }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from hookop.core.documents import Path
-from hookop.core.essence import parse_field
+from hookop.core.essence import less, parse_field
 from hookop.core.progress import Limits
 from hookop.core.resources import Selector
 from hookop.errors import DeclarationError
@@ -63,6 +63,8 @@ class Declaration:
     signature: Signature
     selector: Selector | None
     path: Path
+    scope: Path
+    """What counts as a change to it: its field, or the essence less what it ignores."""
     filter: Filter
     policy: Policy
     schedule: Schedule
@@ -100,6 +102,7 @@ class Declaration:
                 Signature.of(fn),
                 None if words is None else Selector.parse(*words, **names),
                 path,
+                _scope(path, options),
                 _filter(kind, path, options),
                 _policy(TRAITS[kind], options),
                 Schedule(*_picked(Schedule, {**options, **parsed})),
@@ -151,6 +154,17 @@ def by_id(declarations: Iterable[Declaration]) -> dict[str, list[Declaration]]:
 def _id(fn: Function, given: str | None, path: Path) -> str:
     name = name_of(fn) if given is None else str(given)
     return f"{name}/{'.'.join(path)}" if path else name
+
+
+def _scope(path: Path, options: Mapping[str, Any]) -> Path:
+    given = [options.get(name) or () for name in ("ignore_labels", "ignore_annotations")]
+    keys = [[each] if isinstance(each, str) else list(each) for each in given]
+    for key in (key for each in keys for key in each):
+        if not isinstance(key, str) or not key or "*" in key[:-1]:
+            raise ValueError(f"{key!r} cannot be ignored: give a key, or the start of one and '*'")
+    if path and any(keys):
+        raise ValueError("give field=, or labels and annotations to ignore, but not both")
+    return path or less(*keys)
 
 
 def _filter(kind: HandlerKind, path: Path, options: Mapping[str, Any]) -> Filter:

@@ -3,6 +3,7 @@
 Its callers decide only when to call, and where the outcome goes. `kinds.py` says what differs by kind.
 """
 
+import asyncio
 import contextvars
 import inspect
 import logging
@@ -47,6 +48,9 @@ class Observer:
     def unreadable(self, resource: Resource, body: Object, problem: str) -> None:
         """An object cannot be handled until someone acts. Told once for each problem."""
 
+    def skipped(self, resource: Resource) -> None:
+        """An event was dropped for a later one, as too many wait for event handlers."""
+
     def forgotten(self, uid: str) -> None:
         pass
 
@@ -64,6 +68,8 @@ class Executor:
     observers: Sequence[Observer] = ()
     post_event: Callable[[Mapping[str, Any], str, str, str], None] | None = None
     """Queues a Kubernetes Event: object, type, reason, message. Any thread may call it."""
+    complete_cache: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+    """Returns once `cache` lacks no object for a watch that hookop has narrowed by itself."""
     clock: Callable[[], float] = time.time
 
     def target(self, resource: Resource, body: Object, *others: Object, memo: Any = None) -> HandlerObject:

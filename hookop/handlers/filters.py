@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 from hookop.core.baseline import UNKNOWN
-from hookop.core.documents import annotations_of
+from hookop.core.documents import Object, annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
 from hookop.handlers.signatures import Function, Signature, required_names
 
@@ -56,6 +56,16 @@ class Filter:
         )
         return [*filter(None, [self.when]), *map(_after_first, callbacks)]
 
+    def may_select(self, body: Object) -> bool:
+        """By the labels and annotations that need no function, which may read what is not ready yet."""
+        for wanted, found in (
+            (self.labels, body["metadata"].get("labels") or {}),
+            (self.annotations, annotations_of(body)),
+        ):
+            if not all(callable(each) or _is(each, found.get(key)) for key, each in wanted.items()):
+                return False
+        return True
+
     def selects(self, arguments: Arguments) -> bool:
         if not self.selects_metadata(arguments):
             return False
@@ -81,14 +91,16 @@ class Filter:
         )
 
 
+def _is(wanted: Any, value: Any) -> bool:
+    return (value is not None) is (wanted is PRESENT) if isinstance(wanted, Presence) else bool(wanted == value)
+
+
 def _fits(wanted: Any, value: Any, arguments: Arguments) -> bool:
-    if isinstance(wanted, Presence):
-        return (value is not None) is (wanted is PRESENT)
-    if value is UNKNOWN:
+    if value is UNKNOWN and not isinstance(wanted, Presence):
         return True  # it may have fitted, and a needless run is better than a lost one
     if callable(wanted):
         return bool(wanted(copy_of(value), **arguments.for_signature(_after_first(wanted))))
-    return bool(wanted == value)
+    return _is(wanted, value)
 
 
 @lru_cache(maxsize=1024)

@@ -87,6 +87,7 @@ _CHANGE = Traits(
 )
 _BACKGROUND = Traits(
     arguments=OBJECT_NAMES,
+    pool=Pool.BACKGROUND,
     unique_id=True,
     failed_by_filters=False,
     ends_by_cancellation=True,

@@ -3,14 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+
+class Unset(int):
+    """A default that can be told from the same number set by a user."""
 
 
 @dataclass(slots=True)
 class ExecutionSettings:
     """How many handlers run at once, and for how long."""
 
-    concurrency: int = 100
-    """How many objects are reconciled at once."""
+    concurrency: int = Unset(100)
+    """How many objects are worked on at once. Once it is set, those whose handlers are running count too."""
     max_workers: int | None = None
     """Threads for plain handlers; by default as many as `concurrency`."""
     default_backoff: float = 60
@@ -44,7 +49,13 @@ class WatchingSettings:
     client_timeout: float | None = None
     """Seconds of silence after which a watch counts as dead; by default 5 more than `server_timeout`."""
     page_size: int = 500
-    """Objects in each page of a list."""
+    """The most objects in each page of a list. Large objects get smaller pages."""
+    label_selectors: dict[Any, str] = field(default_factory=dict)
+    """By kind, as in `{"secrets": "app=web"}`. Objects that do not fit are neither handled nor related."""
+    field_selectors: dict[Any, str] = field(default_factory=dict)
+    """Likewise, as in `{"pods": "spec.nodeName=a"}`."""
+    narrow: bool = True
+    """Have the API server check handlers' `labels=` too, where no handler could tell."""
 
 
 @dataclass(slots=True)

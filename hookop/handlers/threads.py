@@ -13,6 +13,8 @@ class Pool(Enum):
     """Where a plain function runs. A call in a pool is seen to its end; one in its own thread can be left behind."""
 
     SHARED = auto()
+    BACKGROUND = auto()
+    """The shared pool too, but never its last quarter, which is kept for change and sync handlers."""
     RESERVED = auto()
     """For what other handlers wait for, which therefore cannot queue behind them."""
     OWN = auto()
@@ -23,13 +25,17 @@ class Pool(Enum):
 class Threads:
     """`shared` is a user's own pool, in place of one of `size` threads."""
 
-    def __init__(self, size: int | None = None, shared: Executor | None = None) -> None:
+    def __init__(self, size: int = 1, shared: Executor | None = None) -> None:
         self._default = ThreadPoolExecutor(size, "hookop-handler")
         self._reserved = ThreadPoolExecutor(thread_name_prefix="hookop-reserved")
         self._pools = {Pool.SHARED: shared or self._default, Pool.RESERVED: self._reserved}
+        self._background = asyncio.Semaphore(max(1, size * 3 // 4))
         self._acting: set[Future[Any]] = set()
 
     async def run(self, pool: Pool, call: Callable[[], Any]) -> Any:
+        if pool is Pool.BACKGROUND:
+            async with self._background:
+                return await self.run(Pool.SHARED, call)
         submit = self._pools[pool].submit if pool in self._pools else _in_own_thread
         future = submit(contextvars.copy_context().run, _guarded, call)
         if pool in (Pool.SHARED, Pool.DAEMON):

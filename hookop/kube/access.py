@@ -1,6 +1,6 @@
 """Asking the cluster who someone is and what they may do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -58,9 +58,13 @@ async def lacking(client: Client, permissions: Iterable[Permission]) -> list[Per
     return missing
 
 
-async def require(client: Client, permissions: Iterable[Permission]) -> None:
+async def require(client: Client, permissions: Sequence[Permission], namespaces: Sequence[str] = ()) -> None:
+    """Some of `namespaces`, but not all, may allow nothing: a namespace that is deleted takes its Role along."""
+    denied = await lacking(client, permissions)
+    allowed = {each.namespace for each in permissions if each not in denied}
+    gone = set(namespaces) - allowed if allowed.intersection(namespaces) else set()
     verbs: dict[str, list[str]] = {}
-    for permission in await lacking(client, permissions):
+    for permission in (each for each in denied if each.namespace not in gone):
         verbs.setdefault(permission.target, []).append(permission.verb)
     if verbs:
         missing = "; ".join(f"{', '.join(names)} {target}" for target, names in verbs.items())

@@ -1,6 +1,7 @@
 """Listing a kind page by page."""
 
 import math
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -59,3 +60,8 @@ async def pages(
         query["continue"] = current.next_token
         if current.items:
             fitting = max(1, min(limit, PAGE_BYTES * len(current.items) // current.size))
+
+
+def named(name: str) -> dict[str, str]:
+    """The query that narrows a list or a watch to one name."""
+    return {"fieldSelector": "metadata.name=" + re.sub(r"([\\,=])", r"\\\1", name)}

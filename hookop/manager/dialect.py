@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from hookop.assembly import Context
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
+from hookop.handlers.selectors import configured
+from hookop.handlers.settings import WatchingSettings
 from hookop.kube.client import Client
 from hookop.options import Options
 from hookop.protocol import Reconcile
@@ -30,9 +32,9 @@ class Dialect:
         """For plain handlers, in place of hookop's."""
         return None
 
-    def selectors(self, resource: Resource) -> Mapping[str, str]:
-        """The query by which the API server is to filter a kind that has handlers."""
-        return {}
+    def selectors(self, watching: WatchingSettings, resource: Resource) -> Mapping[str, str]:
+        """The query by which the API server is to filter a kind."""
+        return configured(watching, resource)
 
     def wrap(self, context: Context, reconciler: Reconcile) -> Reconcile:
         return reconciler

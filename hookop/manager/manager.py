@@ -111,7 +111,7 @@ class Manager:
         self.replica.assembly = assembly = await self._mode.assemble(process)
         needed = [*assembly.context.scope.permissions(), *(each for p in assembly.parts for each in p.permissions())]
         needed += [*process.https.permissions(), *needed_to_lead(process.client, process.options, assembly.lease)]
-        await access.require(process.client, needed)
+        await access.require(process.client, needed, assembly.context.scope.namespaces)
         return assembly
 
     async def _operate(self, process: Process, first: Assembly, stop: asyncio.Event) -> None:

@@ -25,14 +25,17 @@ from hookop.controller.controller import Controller
 from hookop.controller.informers import Informers
 from hookop.controller.reflector import Timing
 from hookop.controller.scope import WatchScope
+from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
 from hookop.handlers import registry as registries
+from hookop.handlers import selectors
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
 from hookop.handlers.kinds import ADMISSION_KINDS
 from hookop.handlers.registry import OperatorRegistry
+from hookop.handlers.settings import Unset
 from hookop.kube.access import own_username
 from hookop.kube.client import Client
 from hookop.kube.discovery import until_served
@@ -83,12 +86,18 @@ class Mode:
 
 async def _run(process: Process) -> Assembly:
     context, indexer, served, common = await _for_handlers(process, writes_itself=True)
-    reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
+    reconciler = Reconciler(
+        context.catalog,
+        context.identity,
+        context.executor,
+        context.client,
+        wake=lambda resource, body: context.queue.add(Key.of(resource, body)),
+    )
     sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), served)
     background = BackgroundMiddleware(context, sync, indexer)
     reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
-    controller = new_controller(process, context, reconcile, children, indexer.prepared)
+    controller = new_controller(process, context, reconcile, children, indexer.prepared, wakes=True)
     adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
     parts = [*common, reconciler, sync, indexer, background, children, controller, adapter]
     return Assembly(context, context.identity.manager, parts)
@@ -123,13 +132,16 @@ async def _for_handlers(
     registry, settings = process.registry, process.executor.settings
     served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
     catalog, watching = Catalog.of(registry, served), settings.watching
+    may_narrow = watching.narrow and not any(each.asks_for(["cache"]) for each in registries.declared(registry))
     scope = WatchScope(
         [handlers.resource for handlers in catalog if handlers.watched],
         process.options.namespaces,
         settings.execution.concurrency,
         Timing(watching.server_timeout, watching.client_timeout or watching.server_timeout + 5, watching.page_size),
         written=[handlers.resource for handlers in catalog if handlers.written],
-        selectors=process.dialect.selectors,
+        selectors=partial(process.dialect.selectors, watching),
+        implied={each.resource: selectors.implied(each) for each in catalog if may_narrow},
+        capped=not isinstance(settings.execution.concurrency, Unset),
     )
     context, common = new_context(process, process.identity, catalog, scope)
     indexer = Indexer(catalog, context.informers, context.executor)
@@ -147,7 +159,7 @@ def new_context(
     informers = Informers(process.client, scope)
     lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)
-    executor = replace(process.executor, observers=(monitor, lag, history))
+    executor = replace(process.executor, observers=(monitor, lag, history), complete_cache=informers.widen)
     context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue())
     return context, [informers, lag, history]
 
@@ -158,9 +170,13 @@ def new_controller(
     reconcile: Reconcile,
     children: ChildController,
     prepared: Callable[[], Awaitable[object]],
+    *,
+    wakes: bool,
 ) -> Controller:
     identity, informers, on_turn = context.identity, context.informers, process.metrics.reconciled
-    return Controller(identity, informers, context.queue, reconcile, steps=children, prepared=prepared, on_turn=on_turn)
+    return Controller(
+        identity, informers, context.queue, reconcile, steps=children, prepared=prepared, on_turn=on_turn, wakes=wakes
+    )
 
 
 async def _admission(process: Process, context: Context, indexer: Indexer, *, writes_itself: bool) -> list[Part]:

@@ -34,6 +34,6 @@ async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
     scope, owned = plans.resolved(plan, served)
     context, common = new_context(process, Identity(plan.name, plan.finalizer), Catalog({}), scope)
     children = ChildController(context, owned, remote.customize)
-    controller = new_controller(process, context, remote, children, context.informers.synced.wait)
+    controller = new_controller(process, context, remote, children, context.informers.synced.wait, wakes=False)
     parts = [*common, plans.PlanFollower(remote, plan), children, controller]
     return Assembly(context, f"{context.identity.manager}-watch", parts)

@@ -12,6 +12,9 @@ from hookop.reconciler.self_writes import SelfWriteBackoff
 # Only a restore of etcd makes versions go back for longer than a cache can lag.
 _STALE_SECONDS = 60
 
+# A write that was on its way, or a filter that flickers, explains a second release.
+_MAX_RELEASES = 2
+
 _NOTHING: Resumes = {}
 
 
@@ -30,6 +33,20 @@ class InFlight:
     terminating: bool = False
     version: int = 0
     stale_since: float | None = None
+    releases: int = 0
+    """How often in a row it had to be let go, though this process never took it up."""
+    was_released: bool = True
+
+    def count_release(self, *, releasing: bool, taking: bool) -> bool:
+        """Returns whether this is the one too many, after which the object is `anothers`."""
+        again = releasing and self.was_released
+        self.releases, self.was_released = 0 if taking else self.releases + again, not releasing
+        return again and self.releases == _MAX_RELEASES + 1
+
+    @property
+    def anothers(self) -> bool:
+        """Something keeps taking it up again, as only a copy of this operator with other filters would."""
+        return self.releases > _MAX_RELEASES
 
     def is_stale(self, body: Object, now: float) -> bool:
         """Whether a newer state of the object has been here already."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
+from hookop.core.essence import field_of
 from hookop.core.snapshot import Snapshot, View
 from hookop.handlers.arguments import Arguments, Lazy, copy_of
 from hookop.handlers.catalog import Handler
@@ -81,14 +82,14 @@ class Matcher:
         return bool(answer)
 
     def _view(self, declaration: Declaration) -> View:
-        return self.snapshot.view(declaration.path, declaration.id)
+        return self.snapshot.view(declaration.scope, declaration.id)
 
 
 def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:
     def differences() -> Diff:
         before, after = copy_of(old), copy_of(view.value)
         found = diff(before, after)
-        if not found and view.path and reason in (Reason.CREATE, Reason.UPDATE):
+        if not found and field_of(view.path) and reason in (Reason.CREATE, Reason.UPDATE):
             return (DiffItem(DiffOperation.CHANGE, (), before, after),)  # rule 12: field handlers read diff[0]
         return found
 

@@ -64,3 +64,10 @@ def warn_of_name_clash(target: HandlerObject, foreign_ids: Collection[str]) -> N
             "Give one of them a --name of its own.",
             ", ".join(sorted(foreign_ids)),
         )
+
+
+def warn_of_twin(target: HandlerObject) -> None:
+    target.logger().warning(
+        "Not released again: another operator of the same name, with other filters, keeps taking it up. "
+        "Give one of them a --name of its own."
+    )

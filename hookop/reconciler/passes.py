@@ -34,11 +34,15 @@ class Pass:
         outbox: Outbox,
         check_patch: Callable[[Object], None],
         client: Client | None,
+        wake: Callable[[], None],
     ) -> None:
         self.executor, self.target, self.matcher = matcher.executor, matcher.target, matcher
         self.snapshot: Snapshot = matcher.snapshot
         self.plan, self.ledger = plan, Ledger(self.snapshot, plan)
         self.abandoned = False
+        self.reported = False
+        """A reply has said that it is running, and no other call may come until it says so."""
+        self._wake = wake
         self.patched_paths: set[Path] = set()
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
         self._patched = self.snapshot.body
@@ -55,6 +59,11 @@ class Pass:
             self._statuses.append({"status": patch["status"]})
             body = merged(body, self._statuses[-1])
         self.target = self.target.with_body(body, self._patched)
+
+    def moved_on(self) -> None:
+        if self.reported:
+            self.reported = False
+            self._wake()
 
     def abandon(self, grace: float | None) -> None:
         """Start no more handlers. After `grace` seconds, cancel the running one if it is async."""

@@ -1,13 +1,16 @@
 """The reconciler: each call sees an object's last pass through or plans the next, and says what to store."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from hookop.core import storage
 from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
 from hookop.core.declarations import Reason
-from hookop.core.documents import TooDeepError
+from hookop.core.documents import Object, TooDeepError
 from hookop.core.plan import Plan, Situation, plan
 from hookop.core.progress import Progress
+from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
 from hookop.handlers.execution import Executor
@@ -42,7 +45,10 @@ class Reconciler(Part):
         executor: Executor,
         client: Client | None = None,
         patience: float | None = None,
+        wake: Callable[[Resource, Object], None] = lambda resource, body: None,
     ) -> None:
+        """`wake` is called when a pass that was reported as running has more to store."""
+        self._wake = wake
         self._catalog, self._identity, self._client = catalog, identity, client
         self.executor, self._execution = executor, executor.settings.execution
         self.patience = PATIENCE if patience is None else patience
@@ -79,9 +85,11 @@ class Reconciler(Part):
 
     def start_pass(self, request: ReconcileRequest, planned: Plan[Handler], matcher: Matcher, state: InFlight) -> Pass:
         client, name = self._client if self._execution.reread_status else None, _name_of(matcher.snapshot)
-        state.pass_ = self.passes[name] = Pass(planned, matcher, state.outbox, request.report.check_patch, client)
-        state.pass_.task.add_done_callback(lambda _: self.passes.pop(name))
-        return state.pass_
+        wake = partial(self._wake, matcher.target.resource, request.object)
+        pass_ = Pass(planned, matcher, state.outbox, request.report.check_patch, client, wake)
+        state.pass_ = self.passes[name] = pass_
+        pass_.task.add_done_callback(lambda _: self.passes.pop(name).moved_on())
+        return pass_
 
     def forget(self, uid: str) -> None:
         state = self._in_flight.pop(uid, None)
@@ -186,17 +194,29 @@ class _Reconciliation:
             state.contested = None  # whatever was on its way has nothing left to spoil
         if not planned.runs:
             return self._without_a_pass(planned, now)
+        state.releases = 0 if self._stored and self._stored.ignored else state.releases
         if planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
             storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
         return self._reconciler.start_pass(request, planned, matcher, state)
 
     def _without_a_pass(self, planned: Plan[Handler], now: float) -> ReconcileReply:
-        leaving = self._snapshot.has_finalizer and not planned.needs_finalizer
-        if leaving and not self._handlers.of(HandlerKind.DAEMON) and not (self._stored and self._stored.deletion):
+        stored, has_finalizer = self._stored, self._snapshot.has_finalizer
+        was_ignored, ignored = bool(stored and stored.ignored), bool(planned.progress and planned.progress.ignored)
+        leaving = has_finalizer and not planned.needs_finalizer and not self._handlers.of(HandlerKind.DAEMON)
+        releasing = leaving or (ignored and not was_ignored)
+        taking = (planned.needs_finalizer and not has_finalizer) or (was_ignored and not ignored)
+        if self._state.count_release(releasing=releasing, taking=taking):
+            messages.warn_of_twin(self._target)
+        if leaving and not (self._state.anothers or (stored and stored.deletion)):
             messages.released(self._target, self._handlers)
         delay = None if planned.wake_at is None else planned.wake_at - now
-        reply = self._request.reply(finalizer=planned.needs_finalizer, preparing=planned.store_first, delay=delay)
-        if planned.progress and (planned.store_first or planned.progress != self._stored):
+        finalizer = None if self._state.anothers else planned.needs_finalizer
+        reply = self._request.reply(finalizer=finalizer, preparing=planned.store_first, delay=delay)
+        if (
+            planned.progress
+            and (planned.store_first or planned.progress != stored)
+            and not (ignored and self._state.anothers)
+        ):
             self._offer(planned.progress, reply)
         return reply
 
@@ -206,7 +226,7 @@ class _Reconciliation:
             await asyncio.wait([pass_.task], timeout=self._reconciler.patience)
         if state.pass_ is not pass_:  # another call saw it through, or the object is gone
             return request.reply(delay=0)
-        running = not pass_.task.done()
+        running = pass_.reported = not pass_.task.done()
         if not running and not pass_.task.cancelled() and (bug := pass_.task.exception()):
             state.pass_ = None
             raise bug

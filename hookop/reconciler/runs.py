@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, lookup
+from hookop.core.documents import Object, encode, lookup
+from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
 from hookop.core.plan import Run
 from hookop.core.progress import Attempts, State
@@ -34,6 +35,8 @@ class PassState(Protocol):
     abandoned: bool
 
     def send(self, patch: Object, rejected: Rejected) -> None: ...
+
+    def moved_on(self) -> None: ...
 
 
 class _SubsUnfinished(BaseException):
@@ -67,8 +70,8 @@ class HandlerRun:
 
     def send(self, patch: Object, result: Object) -> None:
         """Queue a result, and what the shared `patch` has gained, to be stored before the outcome is."""
-        if patch != self._sent_patch:
-            self.pass_.send(patch, self._rejected)
+        if gained := _gained(self._sent_patch, patch):
+            self.pass_.send(gained, self._rejected)
             self._sent_patch = patch
         if result:
             self.pass_.send(result, self._rejected)
@@ -96,13 +99,17 @@ class _Step:
         self.call = Call(executor, declaration, target, attempts, handler_id=full_id, patch=whole.patch, **own)
 
     async def attempt(self) -> Attempts:
-        return (await self.call.execute(self._keep, self._work)).attempts
+        outcome = await self.call.execute(self._keep, self._work)
+        self._pass.moved_on()
+        return outcome.attempts
 
     async def execute(self, declarations: Sequence[Declaration]) -> None:
         """Run those of these sub-handlers that are due. Raises unless all have succeeded."""
         unfinished = []
         for declaration in declarations:
             sub = self._sub(declaration)
+            if declaration.asks_for(["cache"]):  # which nothing could know at start-up
+                await self._pass.executor.complete_cache()
             if not sub.call.ask(sub._matches):
                 continue
             if sub.call.filter_error:  # the parent declared it, so the parent's options apply
@@ -144,9 +151,10 @@ class _Step:
         self._seen.add(sub_id)
         declaration.check_arguments(self._pass.executor.shared)
         if declaration.path:
-            if declaration.path[: len(view.path)] != view.path:
+            outer = field_of(view.path)
+            if declaration.path[: len(outer)] != outer:
                 raise DeclarationError(f"the field of sub-handler {sub_id!r} must lie inside its parent's")
-            inner = declaration.path[len(view.path) :]
+            inner = declaration.path[len(outer) :]
             view, old = replace(view, path=declaration.path, value=lookup(view.value, inner)), lookup(old, inner)
         attempts = self._pass.ledger.record(self._run).subs.get(sub_id, Attempts())
         return _Step(self._whole, declaration, sub_id, view, old, attempts)
@@ -160,3 +168,12 @@ class _Step:
         # Its field need not differ from `old`: a lost attempt may have acted on a value in between.
         is_set = self._run.reason is Reason.UPDATE or declaration.filter.holds(new, arguments)
         return is_set and declaration.filter.accepts(self._old, new, arguments)
+
+
+def _gained(sent: Object, patch: Object) -> Object:
+    """The part of a merge patch that differs from an earlier state of it."""
+    return {
+        key: _gained(sent[key], value) if isinstance(value, dict) and isinstance(sent.get(key), dict) else value
+        for key, value in patch.items()
+        if key not in sent or encode(sent[key]) != encode(value)
+    }

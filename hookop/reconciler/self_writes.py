@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hookop.core.diff import diff
 from hookop.core.documents import Path
+from hookop.core.essence import field_of
 from hookop.core.progress import Record, State
 from hookop.core.snapshot import Snapshot
 from hookop.reconciler.passes import Pass
@@ -65,7 +66,7 @@ def _news(done: Pass, snapshot: Snapshot, key: str, record: Record) -> list[Path
     view = snapshot.view(record.path, key)
     if record.skipped or not record.has_news(view):
         return []
-    return [record.path + item.field for item in diff(done.snapshot.view(record.path, key).value, view.value)]
+    return [field_of(record.path) + item.field for item in diff(done.snapshot.view(record.path, key).value, view.value)]
 
 
 def _touched(path: Path, patched: set[Path]) -> bool:

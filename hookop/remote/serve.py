@@ -30,6 +30,7 @@ class ServeMiddleware(Part):
         self._first_list = context.informers.first_list
         self._deleted: set[str] = set()
         scope, by_parent = context.scope, {each.parent: each for each in owned}
+        related = [kind for each in owned for kind in each.related]
         self.plan = WatchPlan(
             instance=secrets.token_hex(8),
             name=context.identity.name,
@@ -37,6 +38,10 @@ class ServeMiddleware(Part):
             kinds=[_watched(kind, by_parent.get(kind)) for kind in scope.written],
             namespaces=list(scope.namespaces),
             concurrency=scope.concurrency,
+            capped=scope.capped,
+            selectors={
+                kind.name: dict(query) for kind in (*scope.written, *related) if (query := scope.selectors(kind))
+            },
             watch_timeout=scope.timing.server_timeout,
             watch_silence=scope.timing.silence,
             page_size=scope.timing.page_size,
@@ -80,7 +85,7 @@ class ServeMiddleware(Part):
 def _watched(kind: Resource, owned: OwnedKinds | None) -> WatchedKind:
     watched = WatchedKind(api_version=kind.api_version, resource=kind.plural, synced=owned is not None)
     if owned:
-        children = owned.children.items()
+        children, watched.reads_children = owned.children.items(), owned.reads_children
         watched.children = [ChildKind(api_version=k.api_version, resource=k.plural, strategy=s) for k, s in children]
         watched.related = [Named(api_version=k.api_version, resource=k.plural) for k in owned.related]
     return watched

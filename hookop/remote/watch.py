@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hookop.assembly import OutdatedAssemblyError
 from hookop.children.owned import OwnedKinds
@@ -61,12 +62,18 @@ def resolved(plan: WatchPlan, served: Sequence[Resource]) -> tuple[WatchScope, l
         return _selector(name).select(served)[0]
 
     owned = [
-        OwnedKinds(resource(kind), {resource(c): c.strategy for c in kind.children}, [*map(resource, kind.related)])
+        OwnedKinds(
+            resource(kind),
+            {resource(c): c.strategy for c in kind.children},
+            [*map(resource, kind.related)],
+            kind.reads_children,
+        )
         for kind in plan.kinds
         if kind.synced
     ]
     kinds, timing = [*map(resource, plan.kinds)], Timing(plan.watch_timeout, plan.watch_silence, plan.page_size)
-    return WatchScope(kinds, plan.namespaces, plan.concurrency, timing, written=kinds), owned
+    scope = WatchScope(kinds, plan.namespaces, plan.concurrency, timing, written=kinds, capped=plan.capped)
+    return replace(scope, selectors=lambda kind: plan.selectors.get(kind.name, {})), owned
 
 
 def _selector(name: Named) -> Selector:

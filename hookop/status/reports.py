@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from hookop.core.documents import Object
-from hookop.core.essence import field_key
+from hookop.core.essence import field_key, field_of
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
@@ -47,7 +47,7 @@ class HandlerReport(Model):
         return cls(
             id=handler.id,
             state=handler.state,
-            field=field_key(record.path) or None,
+            field=field_key(field_of(record.path)) or None,
             seq=record.seq,
             latest_seq=handler.latest_seq,
             attempts=_calls(attempts),

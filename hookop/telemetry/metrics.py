@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from hookop.assembly import Context
+from hookop.controller.workers import Workers
 from hookop.core.resources import Resource
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
@@ -48,6 +49,9 @@ class Metrics:
         self.convergence = self._histogram(
             "hookop_convergence_seconds", "From seeing a change to having stored that it is handled.", "resource"
         )
+        self.skipped = self._counter(
+            "hookop_watch_events_skipped_total", "Events dropped for later ones, as too many waited.", "resource"
+        )
         self.unstamped = self._counter(
             "hookop_unstamped_changes_total", "Changes that the webhook did not number.", "resource"
         )
@@ -56,7 +60,7 @@ class Metrics:
         """A series that starts at zero shows its first increase; one that appears with it does not."""
         for result in ("success", "requeue_after", "error"):
             self._reconciles(resource.name, result)
-        for metric in (self._errors, self.unstamped, self.convergence):
+        for metric in (self._errors, self.unstamped, self.skipped, self.convergence):
             metric(resource.name)
 
     def reconciled(self, resource: Resource, result: str, seconds: float) -> None:
@@ -83,7 +87,7 @@ class _AtScrape(Collector):
         return self._families()
 
 
-def of_loop(context: Context, working: int) -> Iterator[Metric]:
+def of_loop(context: Context, workers: Workers | None) -> Iterator[Metric]:
     name, queue, concurrency, both = (
         context.identity.name,
         context.queue,
@@ -92,13 +96,15 @@ def of_loop(context: Context, working: int) -> Iterator[Metric]:
     )
     yield gauge("workqueue_depth", "Objects that wait for a worker.", both, {(name, name): len(queue)})
     yield counter("workqueue_adds_total", "Objects put in the queue.", both, {(name, name): queue.adds})
-    active = {(name,): working}
+    active = {(name,): workers.busy if workers else 0}
     yield gauge("controller_runtime_active_workers", "Workers that hold an object.", ("controller",), active)
     yield gauge("controller_runtime_max_concurrent_reconciles", "Workers.", ("controller",), {(name,): concurrency})
+    held = {(): bool(workers and workers.held_up)}
+    yield gauge("hookop_concurrency_limited", "1 while objects wait because of a concurrency that is set.", (), held)
     restarts: Tally[tuple[str, ...]] = Tally()
     failing: Tally[tuple[str, ...]] = Tally()
     for watch in context.informers.reflectors:
-        failing[(watch.resource.name,)] += watch.failing_since is not None
+        failing[(watch.resource.name,)] += watch.failing_since is not None or watch.forbidden
         for cause in {*_RESTART_CAUSES, *watch.restarts}:
             restarts[watch.resource.name, cause] += watch.restarts[cause]
     yield counter("hookop_watch_restarts_total", "Watches that broke, by cause.", ("resource", "cause"), restarts)

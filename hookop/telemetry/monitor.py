@@ -40,6 +40,9 @@ class Monitor(Observer):
         if reason := _EVENT_REASONS.get(attempts.state):
             self._recorder.post(call.about.body, "Warning", reason, f"{call.id}: {attempts.error}")
 
+    def skipped(self, resource: Resource) -> None:
+        self._metrics.skipped(resource.name).inc()
+
     def unreadable(self, resource: Resource, body: Object, problem: str) -> None:
         self._recorder.post(body, "Warning", "NotHandled", problem)
 
@@ -55,4 +58,4 @@ def gauges(replica: Replica, recorder: EventRecorder) -> Iterator[Metric]:
     if replica.leading and (lag := replica.find(Lag)):  # a standby's zeros would read as good news
         controller = replica.find(Controller)
         yield from lag.gauges()
-        yield from of_loop(assembly.context, len(controller.working) if controller else 0)
+        yield from of_loop(assembly.context, controller.workers if controller else None)

@@ -471,3 +471,25 @@ def test_a_sync_handlers_field_filter_does_not_see_the_operators_own_annotations
     cluster.create("widgets", "annotated", metadata={"annotations": {"a": "b"}})
     run_operator(registry)
     assert list(values(cluster)) == ["annotated"]
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_touch_that_leaves_a_child_as_applied_asks_only_a_handler_that_reads_children(
+    cluster, registry, run_operator, calls, reads
+):
+    def maps(name):
+        calls.add(name)
+        return [config_map(name, value="1")]
+
+    hookop.on.sync("widgets", children=["configmaps"])((lambda name, children: maps(name)) if reads else maps)
+    operator = run_operator(registry)
+    for name in ("touched", "drifted"):
+        cluster.create("widgets", name)
+        cluster.wait_converged("widgets", name)
+    controller = operator._manager.replica.find(Controller)
+    wait_until(lambda: not controller.working and not controller.queue, "the loop to rest")
+    calls.clear()
+    cluster.patch("configmaps", "touched", data={"theirs": "x"}, metadata={"annotations": {"seen": "yes"}})
+    cluster.patch("configmaps", "drifted", data={"value": "2"})
+    wait_until(lambda: values(cluster) == {"touched": "1", "drifted": "1"}, "the repair")
+    assert bool(calls.of("touched")) is reads

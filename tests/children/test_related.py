@@ -7,6 +7,7 @@ import pytest
 
 import hookop
 from hookop.controller.controller import Controller
+from hookop.protocol import RelatedRule
 from hookop.testing import wait_until
 from tests.support.children import config_map, uid_of, values, wait_for_error
 
@@ -170,3 +171,35 @@ def test_a_kind_that_is_both_handled_and_related_is_watched_once_and_own_writes_
     wait_until(lambda: values(cluster) == {"a": "{'provision': 'done'}"}, "the gadget's result")
     watched = [each.resource.plural for each in operator._manager.replica.context.informers.reflectors]
     assert sorted(watched) == ["configmaps", "gadgets", "widgets"]
+
+
+def test_a_pick_by_label_looks_only_at_objects_and_parents_with_that_label(
+    cluster, registry, run_operator, monkeypatch
+):
+    def pick(name):
+        tenant = {"key": "tenant", "operator": "In", "values": [name, "shared"]}
+        return {"labelSelector": {"matchLabels": {"app": "web"}, "matchExpressions": [tenant]}}
+
+    @hookop.on.sync("widgets", children=["configmaps"], related={"secrets": pick})
+    def maps(name, related):
+        return [config_map(name, value=",".join(related["secrets"]))]
+
+    def label(name, tenant):
+        metadata = {"name": name, "labels": {"app": "web", "tenant": tenant}}
+        cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+
+    for number in range(40):
+        label(f"other-{number}", f"other-{number}")
+    looked_at, selects = set(), RelatedRule.selects
+    monkeypatch.setattr(
+        RelatedRule, "selects", lambda rule, found: looked_at.add(found["name"]) or selects(rule, found)
+    )
+    for name in "ab":
+        label(f"of-{name}", name)
+        cluster.create("widgets", name)
+    run_operator(registry)
+    assert values(cluster) == {"a": "of-a", "b": "of-b"} and looked_at == {"of-a", "of-b"}
+    label("of-a", "shared")
+    wait_until(lambda: values(cluster) == {"a": "of-a", "b": "of-a,of-b"}, "the Secret to join")
+    label("of-a", "nobody")
+    wait_until(lambda: values(cluster) == {"a": "", "b": "of-b"}, "the Secret to leave")

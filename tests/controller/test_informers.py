@@ -28,7 +28,7 @@ class Following:
 
     def list(self, *bodies):
         self.informer.listed(self._reflector, {Key.of(MAPS, each): Entry.of(each) for each in bodies})
-        self._reflector.synced.set()
+        self._reflector.has_listed = True
 
     def watch(self, event_type, state):
         self.informer.changed(event_type, state)

@@ -6,7 +6,7 @@ import pytest
 
 import hookop
 from hookop.testing import wait_until
-from tests.support.objects import SEQ, annotations, pass_a_marker
+from tests.support.objects import SEQ, annotations, logged, pass_a_marker
 
 
 @pytest.fixture(autouse=True)
@@ -110,3 +110,41 @@ def test_an_object_whose_status_never_rests_still_converges(cluster, registry, r
         finally:
             converged.append(True)
     assert body["status"]["h4"] == "done"
+
+
+def test_sub_handlers_that_each_set_a_key_cost_two_writes_in_all(cluster, registry, run_operator, audit, monkeypatch):
+    monkeypatch.setattr("hookop.reconciler.reconciler.PATIENCE", 60)
+
+    @hookop.on.create("widgets", id="parent")
+    async def parent():
+        async def step(patch, param):
+            patch.status.setdefault("steps", {})[f"step-{param}"] = "x" * 100
+
+        for number in range(200):
+            hookop.register(step, id=str(number), param=number)
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    assert len(cluster.wait_converged("widgets", "w")["status"]["steps"]) == 200
+    assert audit.writes("widgets") == ["patch status", "patch"]
+
+
+@pytest.mark.parametrize("filtered", [("create", "delete"), ("delete",)])
+def test_two_copies_with_one_name_and_other_filters_stop_fighting_and_name_the_remedy(
+    cluster, run_operator, audit, calls, caplog, filtered
+):
+    for team in "ab":
+        own = hookop.OperatorRegistry()
+        for kind in ("create", "delete"):
+            labels = {"team": team} if kind in filtered else None
+            getattr(hookop.on, kind)("widgets", id=kind, labels=labels, param=(kind, team), registry=own)(
+                lambda param: calls.add(param)
+            )
+        run_operator(own, webhook=False)
+    cluster.create("widgets", "w", metadata={"labels": {"team": "a"}})
+    assert "--name" in logged(caplog, "Not released again")
+    cluster.wait_for("widgets", "w", lambda body: body.metadata["finalizers"])
+    cluster.wait_converged("widgets", "w")
+    cluster.delete("widgets", "w")
+    cluster.wait_gone("widgets", "w")
+    assert calls.of(("delete", "a")) and len(audit.writes("widgets")) < 60
