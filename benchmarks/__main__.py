@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import comparison, report, scale
+from benchmarks import comparison, crowds, report, scale
 from benchmarks.rig import OPERATORS, Framework, rig
 
 # kopf's defaults would take ten minutes a round on more.
@@ -49,6 +49,8 @@ async def measure(options, chosen, note):
             note(framework, None, await comparison.left_behind(framework))
         if framework.name == "hookop" and options.churn:
             note(framework, None, await scale.churn(framework, options.churn))
+        for scenario in crowds.SCENARIOS * options.crowd_rounds if framework.name == "hookop" else ():
+            note(framework, None, await scenario(framework))
 
 
 def main():
@@ -57,6 +59,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--retrying-rounds", type=int, default=3)
     parser.add_argument("--churn", type=int, default=20_000, help="creations and deletions; 0 for none")
+    parser.add_argument("--crowd-rounds", type=int, default=1, help="of hookop among many unrelated or slow objects")
     parser.add_argument("--only", nargs="+", metavar="FRAMEWORK")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for rounds.jsonl and chart.svg")
     parser.add_argument("--resume", action="store_true", help="add to the rounds that are already there")

@@ -33,6 +33,9 @@ def targets(of):
     def ratio(figure, peer, size=SMALL):
         return of(figure, size=size) / of(figure, peer, size)
 
+    def once(figure):
+        return of(figure, size=None)
+
     churn = (of.all("churn_resident_mb", size=None) or [[float("nan")] * 2])[-1]
     grown = (of("resident_mb", size=LARGE) - of("resident_mb")) * 1000 / (LARGE - SMALL)
     return [
@@ -57,6 +60,26 @@ def targets(of):
         ("Stamp in a burst, p99, ms", of("stamp_burst_p99_ms"), "≤", 50),
         ("Stamp's time per byte at 1 MiB ÷ at 64 KiB", of("stamp_1024_kib_ms") / 16 / of("stamp_64_kib_ms"), "≤", 1.5),
         ("Edit to stored progress at 30 a second, p99, ms", of("steady_p99_ms", size=LARGE), "≤", 1000),
+        ("Peak among 20,000 Pods of which ten match, MiB", once("pods_peak_mib"), "≤", 150),
+        ("Peak with one related Secret among 500 of 200 kB, MiB", once("secrets_peak_mib"), "≤", 250),
+        (
+            "Latency beside 1,000 slow objects ÷ alone",
+            once("beside_slow_latency_ms") / once("alone_latency_ms"),
+            "≤",
+            2,
+        ),
+        (
+            "CPU per reconcile among 3,000 related candidates ÷ 300",
+            once("related_3000_cpu_ms") / once("related_300_cpu_ms"),
+            "≤",
+            1.5,
+        ),
+        (
+            "CPU per touch of one child among 1,000 ÷ ten",
+            once("touch_among_1000_cpu_ms") / once("touch_among_10_cpu_ms"),
+            "≤",
+            2,
+        ),
     ]
 
 

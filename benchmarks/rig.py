@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -52,8 +53,8 @@ def item(name, value=0):
 
 
 class Rig:
-    def __init__(self, plane, client, framework, handlers, log):
-        self.plane, self.client = plane, client
+    def __init__(self, plane, client, framework, handlers, log, memory_cap):
+        self.plane, self.client, self._memory_cap = plane, client, memory_cap
         self.address = f"127.0.0.1:{free_port()}"
         self.reported = {}  # the last value that the handlers reported, by key
         self.reports = 0
@@ -77,6 +78,16 @@ class Rig:
             stdout=self._log,
             stderr=self._log,
         )
+        if self._memory_cap:  # stricter than a pod's limit: it counts what is mapped, touched or not
+            resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (self._memory_cap, self._memory_cap))
+
+    def restart(self):
+        """Returns the count of writes that the new process starts from."""
+        self.process.terminate()
+        self.process.wait()
+        writes = self.operator_writes()
+        self.start()
+        return writes
 
     def close(self):
         self.process.kill()
@@ -129,6 +140,9 @@ class Rig:
     def resident_mb(self):
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
+    def peak_mib(self):
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
     def operator_writes(self):
         """To the objects, as the API server counts them. Events are not among them."""
         samples = self._api_server_samples("apiserver_request_total{")
@@ -162,12 +176,12 @@ async def in_parallel(names, request):
 
 
 @contextlib.asynccontextmanager
-async def rig(framework, handlers="noop.py", first_report="warm-up"):
+async def rig(framework, handlers="noop.py", first_report="warm-up", memory_cap=None):
     definition = crd("Item", group=ITEMS.group)
     with ControlPlane(controllers=()) as plane, tempfile.TemporaryFile() as log:
         async with Client(DefaultLogin(str(plane.kubeconfig)), request_timeout=120) as client:
             await apply_manifests(client, [definition, item("warm-up")], "default")
-            with contextlib.closing(Rig(plane, client, framework, handlers, log)) as running:
+            with contextlib.closing(Rig(plane, client, framework, handlers, log, memory_cap)) as running:
                 running.start()
                 try:
                     await asyncio.wait_for(running.handled(first_report, 0), 120)

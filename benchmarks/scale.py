@@ -94,17 +94,8 @@ async def steady_load(running, names, rate=30, seconds=20):
     return {"steady_p99_ms": percentile(latencies, 0.99) * 1000}
 
 
-def _start_again(running):
-    """Returns the count of writes that the new process starts from."""
-    running.process.terminate()
-    running.process.wait()
-    writes = running.operator_writes()
-    running.start()
-    return writes
-
-
 async def restart(running):
-    writes, began = _start_again(running), time.perf_counter()
+    writes, began = running.restart(), time.perf_counter()
     await running.logged("Ready: ")
     seconds = time.perf_counter() - began
     await running.at_rest()
@@ -113,7 +104,7 @@ async def restart(running):
 
 async def edit_during_a_restart(running, names):
     """Edit the object that is listed last as soon as the new process has its list."""
-    writes = _start_again(running)
+    writes = running.restart()
     await running.logged("Watching ")
     listed = time.perf_counter()
     await running.edit(last := max(names), 5)
