@@ -82,6 +82,7 @@ terminationGracePeriodSeconds: 45
 
 podSecurityContext:
   runAsNonRoot: true
+  # On OpenShift, which assigns the ids, these two are left out unless you change them.
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}

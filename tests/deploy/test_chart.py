@@ -267,3 +267,29 @@ def test_a_kopf_operator_runs_from_the_chart_and_its_validator_blocks_no_takeove
         assert operator.stop() == 0 and "forbidden" not in operator.log
     finally:
         helm("uninstall", "db")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ids"),
+    [
+        ([], {"runAsUser": 65532, "runAsGroup": 65532}),
+        (["--api-versions=security.openshift.io/v1"], {}),
+        (["--api-versions=security.openshift.io/v1", "--set=podSecurityContext.runAsUser=7"], {"runAsUser": 7}),
+    ],
+)
+def test_on_openshift_the_cluster_picks_the_ids_unless_they_are_given(helm, arguments, ids):
+    chart = rendered(helm, "--set=split.enabled=true", *arguments)
+    for name in ("db", "db-watch"):
+        rest = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        assert pod_of(chart["Deployment", name])["securityContext"] == ids | rest
+
+
+def test_a_release_whose_name_starts_with_a_digit_installs(cluster, helm):
+    values = "--set=operatorName=digit,split.enabled=true"
+    helm("install", "3scale", CHART, *LEAST, values)
+    try:
+        (service,) = [each["metadata"]["name"] for each in cluster.list("services")]
+        arguments = pod_of(cluster.get("deployments", service))["containers"][0]["args"]
+        assert f"--webhook-service={cluster.namespace}/{service}:443" in arguments
+    finally:
+        helm("uninstall", "3scale")

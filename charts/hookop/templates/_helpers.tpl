@@ -1,6 +1,6 @@
-{{/* Short enough for a suffix, within a label's 63 characters. */}}
+{{/* Short enough for a suffix, within a label's 63 characters. A Service's name must start with a letter. */}}
 {{- define "hookop.name" -}}
-{{ .Release.Name | replace "." "-" | trunc 53 | trimSuffix "-" }}
+{{ regexReplaceAll "^([0-9])" .Release.Name "hookop-${1}" | replace "." "-" | trunc 53 | trimSuffix "-" }}
 {{- end }}
 
 {{/* What the operator calls its Lease and its webhook configurations. */}}
@@ -54,7 +54,14 @@ metadata:
 {{- define "hookop.pod" -}}
 serviceAccountName: {{ include "hookop.account" . | quote }}
 terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
-securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- $security := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- /* OpenShift gives each namespace a range of ids, and refuses the image's. Any other id is somebody's choice. */}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- range $key := list "runAsUser" "runAsGroup" }}
+{{- if eq (get $security $key | int64) 65532 }}{{ $_ := unset $security $key }}{{ end }}
+{{- end }}
+{{- end }}
+securityContext: {{- toYaml $security | nindent 2 }}
 {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
 {{- with get $.Values $key }}
 {{ $key }}: {{- toYaml . | nindent 2 }}
