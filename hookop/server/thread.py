@@ -11,7 +11,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from hookop.errors import OperatorError
-from hookop.server.uvicorn_protocol import Connection, VerifiedConnection
+from hookop.server.client_ca import VerifiedConnection, guarded
+from hookop.server.uvicorn_protocol import Connection
 
 # Longer than the API server keeps an idle connection (90 s), so it never sends a review into a closing one.
 _KEEP_ALIVE_SECONDS = 120
@@ -29,10 +30,11 @@ def bind(host: str, port: int) -> socket.socket:
 
 @contextlib.asynccontextmanager
 async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
+    verifies = tls.verify_mode != ssl.CERT_NONE
     config = uvicorn.Config(
-        app,
+        guarded(app) if verifies else app,
         ssl_context_factory=lambda config, default: tls,
-        http=Connection if tls.verify_mode == ssl.CERT_NONE else VerifiedConnection,
+        http=VerifiedConnection if verifies else Connection,
         ws="none",
         lifespan="on",
         log_config=None,

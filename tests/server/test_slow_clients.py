@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("info_logs")
 
 OPENING = b"POST /admission/stamp HTTP/1.1\r\nHost: x\r\nX-Slow: "
 WHOLE = b"GET /nowhere HTTP/1.1\r\nHost: x\r\n\r\n"
+CHUNKED = b"POST /admission/stamp HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
 
 
 @pytest.fixture
@@ -78,6 +79,19 @@ def test_headers_without_bound_get_the_connection_dropped(start, monkeypatch):
     connection = start()()
     connection.sendall(OPENING)
     wait_until(lambda: is_dropped(connection, b"a" * 16384), "the drop")
+
+
+@pytest.mark.parametrize(
+    ("opening", "more"),
+    [(CHUNKED + b"X: ", b"a" * 16384), (CHUNKED, b"X: a\r\n" * 200), (b"", WHOLE * 400)],
+    ids=["a trailer", "trailers", "pipelined requests"],
+)
+def test_what_would_pile_up_behind_a_request_gets_the_connection_dropped(start, monkeypatch, opening, more):
+    monkeypatch.setattr("hookop.server.requests._BODY_SECONDS", 600)
+    monkeypatch.setattr("hookop.server.uvicorn_protocol.HEADER_SECONDS", 600)
+    connection = start()()
+    connection.sendall(opening)
+    wait_until(lambda: is_dropped(connection, more), "the drop")
 
 
 def test_a_connection_that_sends_nothing_is_dropped(start, monkeypatch):
