@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hookop.admission.conditions import within_filters
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import PROBE_LABEL, Identity
 from hookop.core.documents import Object, encode
@@ -15,7 +16,7 @@ from hookop.handlers.filters import PRESENT, MetaFilter, Presence
 from hookop.handlers.kinds import HandlerKind
 from hookop.options import Service
 
-_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 # A request for a Namespace gives that one as its namespace.
 _CLUSTER_SCOPED = (
     "!has(request.namespace) || request.namespace == '' "
@@ -103,7 +104,7 @@ class WebhookConfiguration:
         return webhook
 
     def _stamps(self) -> list[Object]:
-        stamped = [handlers.resource for handlers in self.catalog if handlers.stamped]
+        stamped = [handlers for handlers in self.catalog if handlers.stamped]
         # Without has(), every write that names no manager would fail.
         manager = "request.options.fieldManager"
         bookkeeping = {
@@ -114,11 +115,14 @@ class WebhookConfiguration:
             self._webhook(
                 f"stamp-{label}",
                 "/admission/stamp",
-                [_rule(each, ["CREATE", "UPDATE"]) for each in resources],
+                [_rule(each.resource, ["CREATE", "UPDATE"]) for each in kinds],
             )
-            | {"namespaceSelector": self._namespaces(built_in), "matchConditions": [bookkeeping, *self._within_globs()]}
+            | {
+                "namespaceSelector": self._namespaces(built_in),
+                "matchConditions": [bookkeeping, *self._within_globs(), *within_filters(self.identity, kinds)],
+            }
             for label, built_in in (("custom", False), ("built-in", True))
-            if (resources := [resource for resource in stamped if resource.built_in is built_in])
+            if (kinds := [each for each in stamped if each.resource.built_in is built_in])
         ]
 
     def _probe(self, value: str) -> Object:
@@ -156,7 +160,7 @@ class WebhookConfiguration:
             operator, values = "NotIn", self.spared_namespaces
         else:
             return {}
-        return {"matchExpressions": [{"key": _NAMESPACE_LABEL, "operator": operator, "values": sorted(set(values))}]}
+        return {"matchExpressions": [{"key": NAMESPACE_LABEL, "operator": operator, "values": sorted(set(values))}]}
 
 
 def probe_value(webhooks: Sequence[Object]) -> str:

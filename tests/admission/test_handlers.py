@@ -265,7 +265,7 @@ def test_with_globs_and_the_operator_down_only_what_it_covers_is_blocked(cluster
     guarded = {"guarded": own}
     for kind in ("widgets", "namespaces", "clusterroles"):
         hookop.on.validate(kind, id=kind, labels=guarded)(lambda: None)
-    hookop.on.create("widgets", labels=guarded)(lambda: None)
+    hookop.on.create("widgets")(lambda: None)
     run_operator(registry, namespaces=globs, failure_policy="Fail").stop()
 
     def blocked(method, url, body):

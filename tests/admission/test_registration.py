@@ -29,7 +29,7 @@ def address():
 def updating(*kinds):
     registry = hookop.OperatorRegistry()
     for kind in kinds:
-        hookop.on.update(kind, id="deploy", labels={"only": "here"}, registry=registry)(lambda: None)
+        hookop.on.update(kind, id="deploy", registry=registry)(lambda: None)
     return registry
 
 
