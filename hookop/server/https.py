@@ -60,7 +60,7 @@ class HttpsServer:
         """A certificate is served only a round after its CA was published, so no review meets an unknown one."""
         latest = await self._source()
         for publish in self._publishers:
-            await publish(latest.trusted)
+            await publish(joined(self.bundle.trusted, latest.trusted))  # the old one is still being served
         if includes(self._announced, latest.trusted):
             self.tls.replace(latest.serving, self._client_ca())
             if latest.serving != self.bundle.serving:

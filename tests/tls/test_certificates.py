@@ -4,6 +4,7 @@ import base64
 import itertools
 import ssl
 import subprocess
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,11 +13,14 @@ import httpx
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 import hookop
 from hookop.errors import OperatorError
+from hookop.kube.client import MERGE_PATCH
 from hookop.local.binaries import installed
 from hookop.local.processes import free_port
+from hookop.server.https import HttpsServer
 from hookop.testing import Cluster, ControlPlane, RunningOperator, wait_until
 from hookop.tls.certificates import (
     Bundle,
@@ -126,6 +130,45 @@ def test_blanking_the_certificate_in_the_secret_has_it_replaced(cluster, replica
     edit_until(cluster, lambda: served(operator.url) == stored(cluster, "tls.crt") != old)
 
 
+def empty_all(cluster):
+    """As `helm upgrade --force-replace` does."""
+    cluster.request("PUT", cluster.url("secrets", SECRET), {"metadata": {"name": SECRET}, "type": "Opaque"})
+    for kind in ("validatingwebhookconfigurations", CONFIGURATION[0]):
+        cluster.request("PATCH", cluster.url(kind, CONFIGURATION[1]), {"webhooks": None}, content_type=MERGE_PATCH)
+
+
+@pytest.mark.parametrize("newcomer", [False, True], ids=["alone", "a replica starts first"])
+def test_emptying_the_secret_and_both_configurations_refuses_no_write(
+    cluster, replica, registry, monkeypatch, newcomer
+):
+    cluster.create("secrets", SECRET)
+    hookop.on.validate("widgets", id="check")(lambda: None)
+    address, emptied, refresh = f"127.0.0.1:{free_port()}", threading.Event(), HttpsServer._refresh
+
+    async def once_emptied(server):
+        if emptied.is_set():
+            await refresh(server)
+
+    monkeypatch.setattr(HttpsServer, "_refresh", once_emptied)
+    monkeypatch.setattr("hookop.server.https.UPKEEP_SECONDS", 1)
+    options = {"webhook_url": f"https://{address}", "failure_policy": "Fail"}
+    operator = replica(registry, listen=address, **options)
+    old = served(operator.url)
+    empty_all(cluster)
+    if newcomer:
+        assert served(replica(registry, wait=False, **options).url) != old
+    emptied.set()
+    cluster.create("widgets", "w", spec={"size": 0})
+    sizes = itertools.count(1)
+
+    def edit_is_stamped():
+        body = cluster.patch("widgets", "w", spec={"size": next(sizes)})
+        return "hookop.dev/seq" in body["metadata"].get("annotations", {})
+
+    wait_until(lambda: edit_is_stamped() and served(operator.url) != old)
+    assert edit_is_stamped() and served(operator.url) == stored(cluster, "tls.crt")
+
+
 def test_a_secret_that_someone_else_filled_in_is_left_alone(cluster, replica, registry):
     before = cluster.create("secrets", SECRET, stringData={"password": "precious"})
     with pytest.raises(OperatorError, match="will not overwrite it"):
@@ -178,6 +221,18 @@ def test_under_a_client_ca_only_its_clients_get_reviews_answered(run_operator, r
     with pytest.raises(httpx.TransportError):
         post(new_authority())
     assert httpx.get(f"{operator.url}/healthz", verify=operator.ssl_context(), trust_env=False).status_code == 200
+
+
+def test_a_client_ca_fails_closed_if_uvicorn_stops_heeding_the_connection(
+    run_operator, registry, tmp_path, connect, monkeypatch
+):
+    ignoring_changes = property(lambda protocol: protocol.config.loaded_app, lambda protocol, app: None)
+    monkeypatch.setattr(HttpToolsProtocol, "app", ignoring_changes, raising=False)
+    (tmp_path / "clients.crt").write_bytes(new_authority().certificate)
+    http = connect(run_operator(registry, webhook=False, client_ca=tmp_path / "clients.crt"))
+    for route in ("stamp", "validate", "mutate/any"):
+        assert http.post(f"/admission/{route}", content="{").status_code == 403
+    assert http.get("/healthz").status_code == 200
 
 
 def test_an_api_server_that_is_set_up_as_in_certs_gets_past_a_client_ca(tmp_path):
