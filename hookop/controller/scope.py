@@ -5,6 +5,7 @@ import string
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
 
 from hookop.controller.reflector import Timing
 from hookop.core.documents import Object
@@ -62,33 +63,40 @@ class WatchScope:
 def _fits(namespace: str, pattern: str) -> bool:
     """Globs separated by commas; the last that matches decides, and `!` excludes."""
     globs = _globs(pattern)
-    verdict = globs[0].startswith("!")
-    for glob in globs:
-        if fnmatchcase(namespace, glob.removeprefix("!")):
-            verdict = not glob.startswith("!")
+    verdict = not globs[0][0]
+    for includes, glob in globs:
+        if fnmatchcase(namespace, glob):
+            verdict = includes
     return verdict
 
 
 def _fits_in_cel(name: str, pattern: str) -> str:
     globs = _globs(pattern)
-    verdict = "true" if globs[0].startswith("!") else "false"
-    for glob in globs:
-        matches = f"{name}.matches('^{_regex(glob.removeprefix('!'))}$')"
-        verdict = f"({verdict} && !{matches})" if glob.startswith("!") else f"({verdict} || {matches})"
-    return verdict
+    steps = (
+        f" {'|| ' if includes else '&& !'}{name}.matches('^{glob.replace('*', '.*').replace('?', '.')}$'))"
+        for includes, glob in globs
+    )
+    return "(" * len(globs) + ("false" if globs[0][0] else "true") + "".join(steps)
 
 
-def _globs(pattern: str) -> list[str]:
-    return [glob.strip() for glob in pattern.split(",")]
+@cache
+def _globs(pattern: str) -> list[tuple[bool, str]]:
+    """Each with whether it includes."""
+    globs = [glob.strip() for glob in pattern.split(",")]
+    return [(not glob.startswith("!"), _plain(glob.removeprefix("!"))) for glob in globs]
 
 
-def _regex(glob: str) -> str:
+def _plain(glob: str) -> str:
     """Spelt with only the characters that a namespace's name can have, so nothing needs escaping."""
 
     def translated(token: str) -> str:
         if token in ("*", "?"):
-            return ".*" if token == "*" else "."
+            return token
         fitting = "".join(each for each in _IN_NAMES if fnmatchcase(each, token))
         return fitting if len(fitting) == 1 else f"[{fitting or '_'}]"
 
-    return "".join(map(translated, _GLOB_TOKEN.findall(glob)))
+    # No set starts after the last `]`, and each `[` there would search to the end for one.
+    end = glob.rfind("]") + 1
+    tokens = [*_GLOB_TOKEN.findall(glob[:end]), *glob[end:]]
+    spelt = {token: translated(token) for token in set(tokens)}
+    return "".join(spelt[token] for token in tokens)

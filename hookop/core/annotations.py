@@ -90,7 +90,7 @@ def read_seq(text: str | None) -> int:
 
 def read_field_seqs(text: str | None) -> dict[str, int]:
     try:
-        counters = orjson.loads(text) if text else {}
+        counters = orjson.loads(text) if text and len(text) <= MAX_ANNOTATION_BYTES else {}
     except orjson.JSONDecodeError:
         return {}
     if not isinstance(counters, dict):

@@ -12,7 +12,13 @@ Path = tuple[str, ...]
 # The API server accepts 10,000 levels, but the codec writes 254 and Python's stack holds about 1,000 frames.
 MAX_DEPTH = 100
 
-_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+# Twice what the API server accepts, which leaves room for any list or review around an object.
+_MAX_CUT_DEPTH = 20_000
+# Text is scanned in pieces, each a few milliseconds' work, so that the scan itself takes little memory.
+_PIECE_BYTES = 256 * 1024
+
+# A string that never ends matches too, or each quote in it would start another search to the end.
+_STRING_OR_BRACKET = re.compile(rb'"[^"]*+"?|[\[\]{}]')
 
 
 class TooDeepError(ValueError):
@@ -91,7 +97,7 @@ def encode(document: Any) -> bytes:
 def encode_within_limit(document: Any) -> bytes:
     encoded = encode(document)
     # Counting brackets is far cheaper than walking, and clears nearly every object.
-    if encoded.count(b"{") + encoded.count(b"[") > MAX_DEPTH and _deeper_than(document, MAX_DEPTH):
+    if encoded.count(b"{") + encoded.count(b"[") > MAX_DEPTH and deeper_than(document, MAX_DEPTH):
         raise TooDeepError
     return encoded
 
@@ -103,7 +109,19 @@ def decode(text: bytes) -> Any:
     except orjson.JSONDecodeError as error:
         if "depth" not in str(error) and "recursion" not in str(error):
             raise
-        return orjson.loads(_cut(text))
+    return orjson.loads(_cut(text))  # out here, as the error holds a copy of the text
+
+
+def structure_sizes(text: bytes) -> Iterator[int]:
+    """A running count of the bytes of JSON that are neither blank nor inside a string. The last is the whole."""
+    size, in_string, rest = 0, False, b""
+    for start in range(0, len(text), _PIECE_BYTES):
+        piece = _without_escaped_quotes(rest + text[start : start + _PIECE_BYTES])
+        rest = b"\\" if piece.endswith(b"\\") else b""  # what it escapes is in the next piece
+        parts = piece.split(b'"')
+        size += len(b"".join(parts[in_string::2]).translate(None, b" \t\r\n")) + len(parts) - 1
+        in_string ^= len(parts) % 2 == 0
+        yield size
 
 
 def encode_cut(document: Any) -> bytes:
@@ -114,7 +132,8 @@ def encode_cut(document: Any) -> bytes:
         return orjson.dumps(_pruned(document, 2 * MAX_DEPTH))
 
 
-def _deeper_than(document: Any, limit: int) -> bool:
+def deeper_than(document: Any, limit: int) -> bool:
+    """Whether a mapping or a list has more than `limit` levels."""
     level = [document]
     for _ in range(limit):
         children = (item.values() if isinstance(item, dict) else item for item in level)
@@ -132,16 +151,23 @@ def _pruned(document: Any, depth: int) -> Any:
     return document
 
 
+def _without_escaped_quotes(text: bytes) -> bytes:
+    """Of the same length, and every quote in it starts or ends a string."""
+    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+
+
 def _cut(text: bytes) -> bytes:
     kept, depth, start = [], 0, 0
-    for token in _STRING_OR_BRACKET.finditer(text):
+    for token in _STRING_OR_BRACKET.finditer(_without_escaped_quotes(text)):
         first = text[token.start()]
         if first in b"[{":
             depth += 1
             if depth == 2 * MAX_DEPTH:
                 kept.append(text[start : token.start()] + b"null")
+            elif depth > _MAX_CUT_DEPTH:
+                break
         elif first in b"]}":
             if depth == 2 * MAX_DEPTH:
                 start = token.end()
             depth -= 1
-    return b"".join([*kept, text[start:]])
+    return b"".join([*kept, text[start:]]) if depth < 2 * MAX_DEPTH else text  # which fails again

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hookop.core.annotations import Identity, read_field_seqs, read_seq
@@ -50,10 +51,12 @@ class Snapshot:
         return Snapshot(body, self.identity, self.redact)
 
     def _view(self, path: Path, value: Any) -> View:
-        seq = self.seq
-        if path:
-            seq = read_field_seqs(self.annotations.get(self.keys.field_seqs)).get(field_key(path), 0)
+        seq = self._field_seqs.get(field_key(path), 0) if path else self.seq
         return View(path, seq, digest(self.uid, value), value)
+
+    @cached_property
+    def _field_seqs(self) -> dict[str, int]:
+        return read_field_seqs(self.annotations.get(self.keys.field_seqs))
 
 
 def _without_results_of(handler_id: str, status: Any) -> Any:

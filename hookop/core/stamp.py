@@ -36,9 +36,10 @@ class Stamp:
             result.append(
                 {"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value}
             )
-        if self.finalizer:
-            finalizers = [*(metadata.get("finalizers") or ()), self.finalizer]
-            result.append({"op": "add", "path": "/metadata/finalizers", "value": finalizers})
+        if self.finalizer and metadata.get("finalizers"):
+            result.append({"op": "add", "path": "/metadata/finalizers/-", "value": self.finalizer})
+        elif self.finalizer:
+            result.append({"op": "add", "path": "/metadata/finalizers", "value": [self.finalizer]})
         return result
 
 
@@ -74,18 +75,18 @@ def _lost_progress(keys: Keys, old: Object, after: dict[str, str], result: Stamp
     if before.get(keys.progress) == after.get(keys.progress):
         return {}
     try:
-        kept = storage.load_own(before.get(keys.progress), uid)
+        kept = storage.own_writes(before.get(keys.progress), uid)
     except storage.UnreadableProgressError:
         return {}  # removing it is the way out
     if kept is None:
         return {}
     try:
-        offered = storage.load_own(after.get(keys.progress), uid)
+        offered = storage.own_writes(after.get(keys.progress), uid)
     except storage.NewerProgressError:
         return {}  # a newer replica wrote it
     except storage.UnreadableProgressError:
         offered = None
-    if offered and offered.writes > kept.writes:
+    if offered is not None and offered > kept:
         return {}
     result.warnings.append(f"hookop put back the annotation {keys.progress}, which this write would have lost")
     return {keys.progress: before[keys.progress], keys.rerun: after.get(keys.rerun, before.get(keys.rerun))}

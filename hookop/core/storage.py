@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import orjson
 
+from hookop.core.annotations import MAX_ANNOTATION_BYTES
 from hookop.core.baseline import Baseline
-from hookop.core.documents import Object, Path
+from hookop.core.documents import MAX_DEPTH, Object, Path, deeper_than
 from hookop.core.progress import Attempts, Progress, Record, State
 
 VERSION = 1
@@ -20,6 +21,10 @@ MAX_BYTES = 64 * 1024 - 1
 _PLAIN_BYTES = 8 * 1024
 # More than this is never packed, so more than this is never unpacked.
 _MAX_UNPACKED_BYTES = 4 * 1024 * 1024
+# A base lies three levels down.
+_MAX_DEPTH = MAX_DEPTH + 3
+# Leaves room to count on within the 64 bits that JSON codecs agree about.
+_MAX_COUNT = 2**62
 
 _T = TypeVar("_T")
 
@@ -59,15 +64,39 @@ def dump(progress: Progress, writes: int, room: int = MAX_BYTES) -> str:
 
 
 def load(text: str) -> Stored:
+    """Raises UnreadableProgressError for all that is not progress: anyone who may edit the object can write it."""
+    return _load(text, _MAX_UNPACKED_BYTES)
+
+
+def load_own(text: str | None, uid: str) -> Stored | None:
+    """The progress of the object with this uid. Another's came with a copy or a restore, and is nothing."""
+    stored = None if text is None else load(text)
+    return stored if stored and stored.progress.uid == uid else None
+
+
+def own_writes(text: str | None, uid: str) -> int | None:
+    """The `writes` of what `load_own` gives, at a cost that the stamp can afford for any caller.
+
+    A few packed kilobytes can take hundreds of megabytes once parsed, so for a large part its checksum has to do.
+    """
+    stored = None if text is None else _load(text, MAX_ANNOTATION_BYTES)
+    return stored.writes if stored and stored.progress.uid == uid else None
+
+
+def _load(text: str, most_parsed: int) -> Stored:
     try:
-        document = orjson.loads(text)
-        version = _typed(document["v"], int)
+        if len(text) > MAX_ANNOTATION_BYTES:
+            raise ValueError("it is longer than an annotation can be")
+        document = content = _parsed(text.encode())
+        version = typed(document["v"], int)
         if version > VERSION:
             raise NewerProgressError(f"it has format {version}, and this hookop reads up to {VERSION}")
         if version < 1:
             raise ValueError(f"there is no format {version}")
-        content = _unpack(document["packed"]) if "packed" in document else document
-        return Stored(_progress(_typed(document["uid"], str), content), _typed(document["writes"], int))
+        if "packed" in document:
+            unpacked = _unpack(document["packed"])
+            content = _parsed(unpacked) if len(unpacked) <= most_parsed else {}
+        return Stored(_progress(typed(document["uid"], str), content), count(document["writes"]))
     except NewerProgressError:
         raise
     except KeyError as error:
@@ -76,10 +105,11 @@ def load(text: str) -> Stored:
         raise UnreadableProgressError(f"it is damaged ({error})") from None
 
 
-def load_own(text: str | None, uid: str) -> Stored | None:
-    """The progress of the object with this uid. Another's came with a copy or a restore, and is nothing."""
-    stored = None if text is None else load(text)
-    return stored if stored and stored.progress.uid == uid else None
+def _parsed(text: bytes) -> Any:
+    document = orjson.loads(text)
+    if text.count(b"{") + text.count(b"[") > _MAX_DEPTH and deeper_than([document], _MAX_DEPTH + 1):
+        raise ValueError("it is nested too deeply")
+    return document
 
 
 def _ever_smaller(progress: Progress) -> Iterator[Progress]:
@@ -146,12 +176,12 @@ def present(**fields: Any) -> Object:
     return {key: value for key, value in fields.items() if value}
 
 
-def _unpack(packed: str) -> Any:
+def _unpack(packed: str) -> bytes:
     inflater = zlib.decompressobj()
     content = inflater.decompress(base64.b64decode(packed, validate=True), _MAX_UNPACKED_BYTES)
     if not inflater.eof:
         raise ValueError("the packed part is cut short or too large")
-    return orjson.loads(content)
+    return content
 
 
 def _progress(uid: str, content: Object) -> Progress:
@@ -161,9 +191,9 @@ def _progress(uid: str, content: Object) -> Progress:
         raise ValueError("a record names a base that is not there")
     return Progress(
         uid=uid,
-        created=_typed(content.get("created", False), bool),
-        ignored=_typed(content.get("ignored", False), bool),
-        rerun=_optional(content.get("rerun"), str),
+        created=typed(content.get("created", False), bool),
+        ignored=typed(content.get("ignored", False), bool),
+        rerun=optional(content.get("rerun"), str),
         handlers=handlers,
         deletion={key: _record(record) for key, record in content.get("deletion", {}).items()},
         bases=bases,
@@ -173,35 +203,45 @@ def _progress(uid: str, content: Object) -> Progress:
 def _record(record: Object) -> Record:
     return Record(
         path=_path(record["field"]) if "field" in record else (),
-        seq=_typed(record["seq"], int),
-        digest=_typed(record["digest"], str),
+        seq=count(record["seq"]),
+        digest=typed(record["digest"], str),
         attempts=load_attempts(record),
-        base=_optional(record.get("base"), str),
-        owes_create=_typed(record.get("owesCreate", False), bool),
-        echo=_optional(record.get("echo"), str),
-        skipped=_optional(record.get("skipped"), str),
+        base=optional(record.get("base"), str),
+        owes_create=typed(record.get("owesCreate", False), bool),
+        echo=optional(record.get("echo"), str),
+        skipped=optional(record.get("skipped"), str),
         subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
     )
 
 
 def load_attempts(attempts: Object) -> Attempts:
     return Attempts(
-        state=State(attempts["state"]),
-        failures=_typed(attempts.get("failures", 0), int),
+        state=State(typed(attempts["state"], str)),
+        failures=count(attempts.get("failures", 0)),
         started=_moment(attempts.get("started")),
         ended=_moment(attempts.get("ended")),
         due=_moment(attempts.get("due")),
-        error=_optional(attempts.get("error"), str),
+        error=optional(attempts.get("error"), str),
     )
 
 
 def _base(base: Object) -> Baseline:
-    hidden = tuple((_path(path), _typed(digest, str)) for path, digest in base.get("hidden", ()))
+    hidden = tuple((_path(path), typed(digest, str)) for path, digest in base.get("hidden", ()))
+    if any(len(path) > MAX_DEPTH for path, _ in hidden):
+        raise ValueError("a hidden value lies deeper than any object goes")
     return Baseline(base["value"], hidden)
 
 
 def _path(path: Any) -> Path:
-    return tuple(_typed(key, str) for key in _typed(path, list))
+    return tuple(typed(key, str) for key in typed(path, list))
+
+
+def count(value: Any) -> int:
+    """Raises TypeError or ValueError for all but a count that can go on."""
+    number = typed(value, int)
+    if not 0 <= number < _MAX_COUNT:
+        raise ValueError("a count is out of range")
+    return number
 
 
 def _moment(value: Any) -> float | None:
@@ -212,11 +252,13 @@ def _moment(value: Any) -> float | None:
     return float(value)
 
 
-def _typed(value: Any, kind: type[_T]) -> _T:
+def typed(value: Any, kind: type[_T]) -> _T:
+    """Raises TypeError for a value of another type."""
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
     return value
 
 
-def _optional(value: Any, kind: type[_T]) -> _T | None:
-    return None if value is None else _typed(value, kind)
+def optional(value: Any, kind: type[_T]) -> _T | None:
+    """Like `typed`, but it may be None."""
+    return None if value is None else typed(value, kind)

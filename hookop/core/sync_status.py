@@ -9,7 +9,7 @@ from hookop.core.annotations import Rerun
 from hookop.core.documents import encode
 from hookop.core.progress import Attempts, shortened
 from hookop.core.snapshot import Snapshot
-from hookop.core.storage import dump_attempts, load_attempts, present
+from hookop.core.storage import count, dump_attempts, load_attempts, optional, present, typed
 
 _VERSION = 1
 # A parent may have thousands of children, and all may fail for one reason.
@@ -48,13 +48,13 @@ class SyncStatus:
             if not found or found["v"] != _VERSION:
                 return None
             return cls(
-                uid=found["uid"],
-                seq=int(found.get("seq", 0)),
-                digest=str(found.get("digest", "")),
-                rerun=found.get("rerun"),
+                uid=typed(found["uid"], str),
+                seq=count(found.get("seq", 0)),
+                digest=typed(found.get("digest", ""), str),
+                rerun=optional(found.get("rerun"), str),
                 handlers={key: load_attempts(each) for key, each in found["handlers"].items()},
-                unapplied=tuple(map(str, found.get("unapplied", ()))),
-                awaited=tuple(map(str, found.get("awaited", ()))),
+                unapplied=tuple(typed(note, str) for note in found.get("unapplied", ())),
+                awaited=tuple(typed(note, str) for note in found.get("awaited", ())),
             )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
