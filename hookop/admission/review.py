@@ -11,7 +11,11 @@ from fastapi import HTTPException, Request, Response
 from hookop.core.documents import Object
 from hookop.core.patches import Operation
 from hookop.handlers.declarations import OPERATIONS
+from hookop.server.budget import Claim
 from hookop.server.requests import check_object, json_response, read_json
+
+# An answer that is not read stays in memory, so it repeats no more than this. A uid has 36 characters, a label 63.
+MAX_ECHO = 253
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +27,10 @@ class Review:
     request: Object
 
     @classmethod
-    async def read(cls, http: Request) -> "Review":
-        document = await read_json(http)
+    async def read(cls, http: Request, claim: Claim) -> "Review":
+        document = await read_json(http, claim)
         request = document.get("request") if isinstance(document, dict) else None
-        if not isinstance(request, dict) or not isinstance(request.get("uid"), str):
+        if not isinstance(request, dict) or not isinstance(request.get("uid"), str) or len(request["uid"]) > MAX_ECHO:
             raise HTTPException(422, "The body must be an AdmissionReview with request.uid.")
         if (operation := request.get("operation")) not in OPERATIONS:
             raise HTTPException(422, f"request.operation must be one of {', '.join(OPERATIONS)}.")
@@ -58,7 +62,7 @@ def documented(summary: str, description: str) -> dict[str, Any]:
         "type": "object",
         "required": ["uid", "operation"],
         "properties": {
-            "uid": {"type": "string"},
+            "uid": {"type": "string", "maxLength": MAX_ECHO},
             "operation": {"enum": list(OPERATIONS)},
             "object": {"anyOf": [thing, {"type": "null"}]},
             "oldObject": {"anyOf": [thing, {"type": "null"}]},
@@ -83,8 +87,9 @@ def documented(summary: str, description: str) -> dict[str, Any]:
         "responses": {
             200: {"description": "An AdmissionReview with its response."},
             400: {"description": "The body is not JSON."},
-            413: {"description": "The body is larger than 32 MiB."},
+            413: {"description": "The body is larger than 32 MiB, or may take more than 224 MiB once decoded."},
             422: {"description": "The body is not an AdmissionReview."},
+            503: {"description": "Other requests take up the memory for bodies."},
         },
         "openapi_extra": {
             "requestBody": {

@@ -9,6 +9,7 @@ from hookop.admission.review import Review, documented
 from hookop.core.documents import lookup
 from hookop.core.resources import Resource
 from hookop.handlers.kinds import HandlerKind
+from hookop.server.budget import Claim
 from hookop.server.state import state_of
 
 router = APIRouter()
@@ -46,7 +47,12 @@ async def validate_with(request: Request, handler: Slug) -> Response:
 
 
 async def _admit(request: Request, kind: HandlerKind, slug: str | None) -> Response:
-    review, state = await Review.read(request), state_of(request)
+    with Claim(state_of(request).budget) as claim:
+        return await _answer(request, await Review.read(request, claim), kind, slug)
+
+
+async def _answer(request: Request, review: Review, kind: HandlerKind, slug: str | None) -> Response:
+    state = state_of(request)
     group, version, plural = (lookup(review.request, ("resource", key)) for key in ("group", "version", "resource"))
     asked = Resource(group or "", version, plural)
     admission = state.replica.find(Admission)

@@ -5,11 +5,12 @@ from fastapi.exception_handlers import http_exception_handler
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hookop.admission.review import Review, documented
+from hookop.admission.review import MAX_ECHO, Review, documented
 from hookop.core.annotations import PROBE_LABEL
 from hookop.core.documents import TooDeepError
 from hookop.core.stamp import stamp
-from hookop.server.state import state_of
+from hookop.server.budget import Claim
+from hookop.server.state import ServerState, state_of
 
 router = APIRouter()
 
@@ -19,12 +20,17 @@ router = APIRouter()
     **documented("Number a change", "Called by the API server. It sets the sequence numbers, and never denies."),
 )
 async def stamp_review(request: Request) -> Response:
-    review, state = await Review.read(request), state_of(request)
+    state = state_of(request)
+    with Claim(state.budget) as claim:
+        return _answer(state, await Review.read(request, claim))
+
+
+def _answer(state: ServerState, review: Review) -> Response:
     if review.new is None or review.operation == "CONNECT" or review.request.get("subResource"):
         return review.answer()
     probe = (review.new["metadata"].get("labels") or {}).get(PROBE_LABEL)
     if probe and review.request.get("dryRun"):
-        return review.answer(warnings=[f"{PROBE_LABEL}={probe}"])
+        return review.answer(warnings=[f"{PROBE_LABEL}={probe[:MAX_ECHO]}"])
     if review.new.get("kind") == "Binding":  # its annotations would be copied to the Pod
         return review.answer()
     handlers = context.catalog.for_object(review.new) if (context := state.replica.context) else None

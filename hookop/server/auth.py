@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -16,6 +16,7 @@ from hookop.kube import access
 from hookop.kube.access import Permission
 from hookop.kube.errors import KubeError
 from hookop.logs import log
+from hookop.server.shared_calls import SharedCalls
 from hookop.server.state import State, state_of
 
 T = TypeVar("T")
@@ -32,21 +33,26 @@ _bearer = HTTPBearer(
 
 
 class Reviews:
-    """Recent answers of the API server."""
+    """Recent answers of the API server. A question that is on its way is not asked again."""
 
     def __init__(self) -> None:
         self._answers: LRU[object, tuple[float, Any]] = LRU(_CACHE_SIZE)
+        self._asking = SharedCalls()
 
-    async def ask(self, key: object, question: Callable[[], Awaitable[T]]) -> T:
-        now = time.monotonic()
-        if (known := self._answers.get(key)) is None or known[0] < now:
-            try:
-                known = now + _CACHE_SECONDS, await question()
-            except KubeError as error:
-                log.warning("Refusing a request, as its access cannot be reviewed: %s", error)
-                raise HTTPException(503, "Access cannot be reviewed now; the operator's log says why.") from None
-            self._answers[key] = known
+    async def ask(self, key: Hashable, question: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if (known := self._answers.get(key)) is None or known[0] < time.monotonic():
+            return await self._asking.join(key, lambda: self._ask_anew(key, question))
         answer: T = known[1]
+        return answer
+
+    async def _ask_anew(self, key: Hashable, question: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        expires = time.monotonic() + _CACHE_SECONDS
+        try:
+            answer = await question()
+        except KubeError as error:
+            log.warning("Refusing a request, as its access cannot be reviewed: %s", error)
+            raise HTTPException(503, "Access cannot be reviewed now; the operator's log says why.") from None
+        self._answers[key] = expires, answer
         return answer
 
 

@@ -18,9 +18,9 @@ _MEANINGS = {
     404: "No such resource or object, or a namespace that the operator does not watch.",
     409: "The object's progress is unreadable, or the API server will not take the trigger.",
     410: "The continue token has expired.",
-    413: "The body is larger than 32 MiB.",
+    413: "The body is larger than 32 MiB, or may take more than 224 MiB once decoded.",
     422: "A parameter is wrong, or names a handler that does not exist.",
-    503: "The operator is starting, access cannot be reviewed, or the API server fails the operator.",
+    503: "The operator is starting or busy, access cannot be reviewed, or the API server fails the operator.",
 }
 
 

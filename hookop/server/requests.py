@@ -1,6 +1,7 @@
 """Reading a request's body: bound it, then decode it."""
 
 import asyncio
+import io
 from typing import Any, TypeVar
 
 import orjson
@@ -10,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from hookop.core.documents import decode
 from hookop.errors import RequestError
+from hookop.server.budget import Claim
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -20,29 +22,45 @@ _BODY_SECONDS = 30
 _CLOSE = {"Connection": "close"}
 
 
-async def read_json(request: Request) -> Any:
-    too_large = HTTPException(413, f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.", _CLOSE)
-    length = request.headers.get("content-length", "")
-    if length.isdecimal() and int(length) > MAX_BODY_BYTES:
-        raise too_large
-    chunks, size = [], 0
+async def read_json(request: Request, claim: Claim | None) -> Any:
+    """Keep the claim for as long as the document. Only a caller that may run handlers as it likes needs none."""
+    body = await _read(request, claim)
+    if claim:
+        claim.hold_decoded(body)
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                    raise too_large
-                chunks.append(chunk)
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, "The body did not arrive.", _CLOSE) from None
-    try:
-        return decode(b"".join(chunks))
+        return decode(body)
     except orjson.JSONDecodeError as error:
         raise HTTPException(400, f"The body is not JSON: {error}") from None
 
 
-async def read_model(request: Request, model: type[M]) -> M:
+async def _read(request: Request, claim: Claim | None) -> bytes:
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > MAX_BODY_BYTES:
+        raise _too_large()
+    # Not a list of chunks: a client can make each one byte long.
+    body = io.BytesIO()
     try:
-        return model.model_validate(await read_json(request))
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if (size := body.tell() + len(chunk)) > MAX_BODY_BYTES:
+                    raise _too_large()
+                if claim:
+                    claim.hold_arrived(size)  # not what is announced, which costs the caller nothing
+                body.write(chunk)
+        return body.getvalue()
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, "The body did not arrive.", _CLOSE) from None
+    finally:
+        body.close()  # a refusal's traceback may outlast the claim
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.", _CLOSE)
+
+
+async def read_model(request: Request, model: type[M], claim: Claim | None = None) -> M:
+    try:
+        return model.model_validate(await read_json(request, claim))
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         raise RequestError(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
@@ -57,6 +75,9 @@ def check_object(body: Any, where: str, required: tuple[str, ...] = ()) -> None:
     metadata = body.get("metadata") if isinstance(body, dict) else None
     if not isinstance(metadata, dict):
         raise HTTPException(422, f"{where} must be an object with metadata.")
+    for key in ("apiVersion", "kind"):
+        if not isinstance(body.get(key) or "", str):
+            raise HTTPException(422, f"{where}.{key} must be a string.")
     for key in required:
         if not (isinstance(metadata.get(key), str) and metadata[key]):
             raise HTTPException(422, f"{where}.metadata.{key} is missing.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,6 +12,8 @@ from hookop.assembly import Context, Replica
 from hookop.core.annotations import Identity
 from hookop.errors import RequestError
 from hookop.kube.client import Client
+from hookop.server.budget import Budget
+from hookop.server.shared_calls import SharedCalls
 
 T = TypeVar("T")
 
@@ -26,6 +28,8 @@ class ServerState:
     replica: Replica
     services: Sequence[object]
     """What routes need before there is an assembly."""
+    budget: Budget = field(default_factory=Budget)
+    shared_calls: SharedCalls = field(default_factory=SharedCalls)
 
     @property
     def context(self) -> Context:

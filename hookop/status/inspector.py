@@ -5,7 +5,7 @@ import contextlib
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
@@ -19,6 +19,7 @@ from hookop.kube import pages
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.kube.retry import backoff
+from hookop.server.shared_calls import SharedCalls
 from hookop.status.reports import ObjectReport
 
 NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -28,6 +29,8 @@ _NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]{1,253}")
 _BETWEEN_PAUSES = 10
 _WATCH_SECONDS = 10
 _POLL_SECONDS = 0.5
+# A read waits for others to join it, the longer the more callers wait on the object. One alone is not held up.
+_GATHER_SECONDS_EACH, _MAX_GATHER_SECONDS = 0.02, 0.5
 _TRIGGER_TRIES = 12
 
 
@@ -39,6 +42,8 @@ class Inspector:
     declared: Sequence[Declared] | None = None
     """What the operator knows, and a kubeconfig does not: its create, update, delete and resume handlers."""
     sync_ids: Sequence[str] = ()
+    shared: SharedCalls = field(default_factory=SharedCalls)
+    """Through which all who wait on one object share its watch and its reads."""
 
     def report(self, body: Object) -> ObjectReport:
         return ObjectReport.of(self.resource, body, status_of(body, self.identity, self.declared))
@@ -55,13 +60,19 @@ class Inspector:
 
     async def get(self, namespace: str | None, name: str, wait: float = 0) -> ObjectReport:
         """It returns when the object has settled, or after `wait` seconds. The last word is never a cache's."""
-        loop = asyncio.get_running_loop()
+        if not wait:
+            return await self._look(namespace, name)
+        loop, key = asyncio.get_running_loop(), (self.resource, namespace, name)
         deadline = loop.time() + wait
-        while not (report := self.report(await self._read(namespace, name))).settled and loop.time() < deadline:
+        while True:
+            # A read begins only when its group is complete, so nobody is told of a state from before they asked.
+            group = await self.shared.join(("group", key), lambda: _gathered(self.shared.callers(key)))
+            report = await self.shared.join(group, lambda: self._look(namespace, name))
+            if report.settled or loop.time() >= deadline:
+                return report
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    await self._await_news(namespace, name)
-        return report
+                    await self.shared.join(key, lambda: self._await_news(namespace, name))
 
     async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> ObjectReport:
         for tries in range(1, _TRIGGER_TRIES + 1):
@@ -82,6 +93,9 @@ class Inspector:
                     raise
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RequestError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")
+
+    async def _look(self, namespace: str | None, name: str) -> ObjectReport:
+        return self.report(await self._read(namespace, name))
 
     async def _read(self, namespace: str | None, name: str) -> Object:
         _check_namespace(namespace)
@@ -123,6 +137,12 @@ class Inspector:
         stored = storage.load_own(annotations.get(keys.progress), body["metadata"]["uid"])
         rerun = Rerun.parse(annotations.get(keys.rerun))
         return rerun if rerun and stored and rerun.token != stored.progress.rerun else None
+
+
+async def _gathered(waiting: int) -> object:
+    """A key for those who have joined by the end of a pause."""
+    await asyncio.sleep(min(waiting * _GATHER_SECONDS_EACH, _MAX_GATHER_SECONDS))
+    return object()
 
 
 def _check_namespace(namespace: str | None) -> None:

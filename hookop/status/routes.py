@@ -12,6 +12,7 @@ from hookop.kube.access import Permission
 from hookop.kube.errors import ApiError
 from hookop.protocol import Model
 from hookop.server.auth import Authenticated, Caller
+from hookop.server.budget import Claim
 from hookop.server.errors import refusals
 from hookop.server.requests import read_model
 from hookop.server.state import ServerState, State
@@ -147,12 +148,13 @@ async def get_object(
     # Declared by hand, as FastAPI would read a body of any size before it checks the caller.
     openapi_extra={"requestBody": {"content": {"application/json": {"schema": Trigger.model_json_schema()}}}},
 )
-async def trigger_object(request: Request, target: Named) -> ObjectReport:
+async def trigger_object(request: Request, server: State, target: Named) -> ObjectReport:
     """For a caller that may `patch` the object. The trigger is an annotation, so it outlasts a restart."""
     inspector, trigger = await target.allowed_to("patch"), Trigger()
-    if "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0":
-        trigger = await read_model(request, Trigger)
-    return await inspector.trigger(target.namespace, target.name, trigger.handlers)
+    with Claim(server.budget) as claim:
+        if "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0":
+            trigger = await read_model(request, Trigger, claim)
+        return await inspector.trigger(target.namespace, target.name, trigger.handlers)
 
 
 async def _piece(inspector: Inspector, at: Cursor, size: int) -> tuple[list[ObjectReport], str | None]:

@@ -47,7 +47,12 @@ def inspectors(state: ServerState, word: str | None = None) -> list[Inspector]:
     """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
     found = {
         each.resource: Inspector(
-            state.client, state.identity, each.resource, each.changing, [sync.id for sync in each.of(HandlerKind.SYNC)]
+            state.client,
+            state.identity,
+            each.resource,
+            each.changing,
+            [sync.id for sync in each.of(HandlerKind.SYNC)],
+            state.shared_calls,
         )
         for each in sorted(
             (each for each in state.context.catalog if each.stamped), key=lambda each: each.resource.name

@@ -1,9 +1,11 @@
 """Seeing and triggering objects over REST."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import aiohttp
 import pytest
 
 import hookop
@@ -73,6 +75,42 @@ def test_a_wait_lasts_until_the_handler_has_finished_or_the_time_is_up(
         assert not waiting.done()
         gate.open()
         assert waiting.result(60).json()["converged"]
+
+
+def test_callers_who_wait_on_one_object_share_their_requests(
+    cluster, registry, run_operator, editor, widgets, gate, kubectl, monkeypatch
+):
+    def requests():
+        lines = kubectl("get", "--raw=/metrics").stdout.splitlines()
+        counted = re.compile(r'apiserver_request_total.*resource="(widgets|tokenreviews|subjectaccessreviews)"')
+        return sum(int(line.split()[-1]) for line in lines if counted.match(line))
+
+    hookop.on.create("widgets", id="slow")(gate.hold)
+    operator, arrived, get = run_operator(registry), [], Inspector.get
+    monkeypatch.setattr(Inspector, "get", lambda *arguments: arrived.append(1) or get(*arguments))
+    cluster.create("widgets", "w", spec={})
+    gate.wait_reached()
+    before = requests()
+
+    async def wait_together():
+        async with aiohttp.ClientSession(operator.url, connector=aiohttp.TCPConnector(limit=0)) as session:
+
+            async def converged(seconds):
+                options = {"ssl": trust, "headers": {"Authorization": f"Bearer {editor}"}}
+                async with session.get(f"{widgets}/w?wait={seconds}", **options) as response:
+                    return (await response.json())["converged"]
+
+            patient = asyncio.gather(*(converged(120) for _ in range(199)))
+            assert not await converged(0.1)  # and its leaving ends nobody else's wait
+            await asyncio.to_thread(wait_until, lambda: len(arrived) == 200)
+            gate.open()
+            return await patient
+
+    trust = operator.ssl_context()
+    assert all(asyncio.run(wait_together()))
+    made = requests() - before
+    print(f"200 callers made {made} requests")
+    assert made < 60
 
 
 def test_a_wait_ends_at_a_permanent_failure_and_at_deletion(
