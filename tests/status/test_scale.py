@@ -1,6 +1,7 @@
 """A long list and admission share one event loop."""
 
 import asyncio
+import json
 import base64
 import json
 import statistics
@@ -77,8 +78,8 @@ def test_admission_goes_on_while_ten_thousand_objects_are_listed(registry, conne
 
 def test_reporting_on_a_page_lets_other_requests_have_turns():
     class Instant:
-        async def get(self, *_):
-            return {"metadata": {}, "items": [converged_widget(f"w{n}") for n in range(100)]}
+        async def get_bytes(self, *_):
+            return json.dumps({"metadata": {}, "items": [converged_widget(f"w{n}") for n in range(100)]}).encode()
 
     async def turns_meanwhile():
         inspector = Inspector(Instant(), Identity(), Resource("test.example", "v1", "widgets"))
