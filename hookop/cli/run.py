@@ -123,7 +123,7 @@ def watch(
 def dev(
     files: flags.Files = None,
     modules: flags.Modules = None,
-    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="CRDs and objects to apply.")] = None,
+    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="A file or a folder to apply.")] = None,
     name: flags.Name = DEFAULT_NAME,
     listen: flags.Listen = "127.0.0.1:0",
     no_webhook: flags.NoWebhook = False,
@@ -132,9 +132,10 @@ def dev(
     log_format: flags.Format = logs.LogFormat.PLAIN,
 ) -> None:
     """Run an operator against a throwaway etcd and kube-apiserver on this machine."""
-    from hookop.kube.apply import apply_manifests, read_manifests
+    from hookop.kube.apply import apply_manifests
     from hookop.kube.client import Client
     from hookop.kube.credentials import DefaultLogin
+    from hookop.kube.manifests import read_manifests
     from hookop.local.control_plane import ControlPlane
     from hookop.manager.manager import Manager
 

@@ -3,9 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from pathlib import Path
-
-import yaml
 
 from hookop.core.documents import Object
 from hookop.core.resources import Resource
@@ -20,30 +17,6 @@ _SERVED_SECONDS = 10
 _REFUSAL_SECONDS = 2
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves dates as the strings that Kubernetes takes them for."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
-
-
-def read_manifests(path: Path) -> list[Object]:
-    try:
-        documents = [each for each in yaml.load_all(path.read_bytes(), _Loader) if each is not None]
-    except (OSError, yaml.YAMLError) as error:
-        raise OperatorError(f"Cannot read {path}: {error}") from None
-    if not documents:
-        raise OperatorError(f"{path} holds no manifest.")
-    manifests = []
-    for number, document in enumerate(documents, 1):
-        is_list = isinstance(document, dict) and document.get("kind") == "List"
-        for manifest in document.get("items") or () if is_list else [document]:
-            if not _is_manifest(manifest):
-                raise OperatorError(f"{path}: document {number} needs an apiVersion, a kind and a metadata.name.")
-            manifests.append(manifest)
-    return manifests
-
-
 async def apply_manifests(client: Client, manifests: Iterable[Object], namespace: str) -> list[Object]:
     """`namespace` is for those that name none. CRDs and namespaces go first, wherever they stand."""
     applied, served, new_kinds = [], await discover(client), False
@@ -55,7 +28,7 @@ async def apply_manifests(client: Client, manifests: Iterable[Object], namespace
             await asyncio.sleep(0.05)
             served = await discover(client)
         metadata = manifest["metadata"]
-        url = resource.url(metadata.get("namespace", namespace), metadata["name"])
+        url = resource.url(metadata.get("namespace") or namespace, metadata["name"])
         try:
             query = {"fieldManager": "hookop.apply", "force": "true"}
             applied.append(await client.patch(url, manifest, query, kind=APPLY_PATCH))
@@ -85,11 +58,3 @@ async def _require_names(client: Client, url: str) -> None:
 
 def _resource_of(manifest: Object, served: Iterable[Resource]) -> Resource | None:
     return next((r for r in served if (r.api_version, r.kind) == (manifest["apiVersion"], manifest["kind"])), None)
-
-
-def _is_manifest(document: object) -> bool:
-    if not isinstance(document, dict) or not isinstance(metadata := document.get("metadata"), dict):
-        return False
-    return all(
-        isinstance(value, str) for value in (document.get("apiVersion"), document.get("kind"), metadata.get("name"))
-    )

@@ -12,11 +12,12 @@ from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
 from hookop.core.status import ObjectStatus, status_of
 from hookop.handlers.types import Body
-from hookop.kube.apply import apply_manifests, read_manifests
+from hookop.kube.apply import apply_manifests
 from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
 from hookop.kube.credentials import DefaultLogin
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError
+from hookop.kube.manifests import manifests_in, read_manifests
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.waiting import TIMEOUT, wait_until
 
@@ -39,11 +40,13 @@ class Cluster:
         self._background.close()
 
     def apply(self, *sources: Object | str | os.PathLike[str]) -> list[Object]:
-        """Apply manifests, or YAML files of them. It returns once the kinds of any CRDs among them are served."""
+        """Apply manifests, or files or folders of them. It returns once the kinds of any CRDs among them are served."""
         manifests = [
             manifest
             for source in sources
-            for manifest in ([source] if isinstance(source, dict) else read_manifests(Path(source)))
+            for manifest in (
+                manifests_in(source, "A manifest") if isinstance(source, dict) else read_manifests(Path(source))
+            )
         ]
         applied = self._background.run(apply_manifests(self._client, manifests, self.namespace))
         for manifest in applied:

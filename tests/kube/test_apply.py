@@ -3,7 +3,7 @@
 import pytest
 
 from hookop.errors import OperatorError
-from hookop.kube.apply import read_manifests
+from hookop.kube.manifests import read_manifests
 from tests.support.crds import crd
 
 NOTE = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: note\ndata:\n  day: 2030-01-02\n  text: größer\n"
