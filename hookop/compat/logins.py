@@ -1,19 +1,22 @@
 """kopf's ready-made logins. All read what kubectl or a pod would, whichever client library they are named after."""
 
 import asyncio
+import functools
 import importlib.util
+import math
 import os
 import sys
-from collections.abc import Coroutine
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import IO, Any
 
 import hookop
 from hookop.compat.notices import no_effect_once
 from hookop.errors import OperatorError
-from hookop.kube.credentials import DefaultLogin
+from hookop.kube.connection import Pem
+from hookop.kube.credentials import DefaultLogin, default_login
 from hookop.logs import log
 
 
@@ -38,65 +41,91 @@ class AiohttpSession:
 
 def login_with_kubeconfig(**_: Any) -> ConnectionInfo | None:
     paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-    return _blocking(_connection(paths)) if any(map(os.path.exists, paths.split(os.pathsep))) else None
+    return _connection(default_login(paths)) if any(map(os.path.exists, paths.split(os.pathsep))) else None
 
 
 def login_with_service_account(**_: Any) -> ConnectionInfo | None:
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG")
-    return _blocking(_connection()) if in_pod else None
+    return _connection(login) if (login := default_login()).in_pod else None
 
 
 def login_via_pykube(**_: Any) -> ConnectionInfo:
-    return _blocking(_connection())
+    return _connection(default_login())
 
 
 def login_via_client(**_: Any) -> ConnectionInfo:
-    return _blocking(login_via_async_client())
+    # On another thread, as an async login handler calls this on the running loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, _with_clients(default_login())).result()
 
 
 async def login_via_async_client(**_: Any) -> ConnectionInfo:
-    await configure_clients(DefaultLogin())
-    return await _connection()
+    return await _with_clients(default_login())
 
 
 async def configure_clients(login: DefaultLogin) -> None:
     """kopf's login configures the official client as a side effect, and operators' own calls rely on that."""
-    named = login.kubeconfig or os.environ.get("KUBECONFIG")
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not named and not login.context
     for library in ("kubernetes", "kubernetes_asyncio"):
         if library not in sys.modules and not importlib.util.find_spec(library):
             continue
         try:
             config = importlib.import_module(f"{library}.config")
-            loading = config.load_incluster_config() if in_pod else config.load_kube_config(named, login.context)
+            loading = config.load_incluster_config() if login.in_pod else _load_context(config, login)
             if asyncio.iscoroutine(loading):
                 await loading
         except Exception as error:  # hookop's own login reports what is wrong with the credentials
             log.warning("Cannot configure the %s package for handlers: %s", library, type(error).__name__)
 
 
-async def _connection(kubeconfig: str | None = None) -> ConnectionInfo:
+def _load_context(config: Any, login: DefaultLogin) -> Any:
+    """The libraries get the one context as hookop read it. They merge files otherwise, and may pick another cluster."""
+    context = login.chosen_context()
+    if "as" in context.user.fields:
+        log.warning("Handlers' own clients do not impersonate: their library ignores the kubeconfig's `as`")
+    if "auth-provider" in context.user.fields:  # it saves the tokens that it refreshes, so it needs the files
+        return config.load_kube_config(login.kubeconfig, context.name)
+    kubeconfig = {
+        "clusters": [{"name": "chosen", "cluster": context.cluster.fields}],
+        "users": [{"name": "chosen", "user": context.user.fields}],
+        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+    }
+    return config.load_kube_config_from_dict(kubeconfig, "chosen")
+
+
+async def _with_clients(login: DefaultLogin) -> ConnectionInfo:
+    found = await asyncio.to_thread(_connection, login)
+    await configure_clients(login)
+    return found
+
+
+def _connection(login: DefaultLogin) -> ConnectionInfo:
     try:
-        found = await DefaultLogin(kubeconfig)()
+        found = login.read()
     except OperatorError as error:
         raise LoginError(str(error)) from None
-    configuration = found.configuration
     scheme, _, token = (found.authorization or "").partition(" ")
     return ConnectionInfo(
         server=found.server,
-        ca_path=configuration.ssl_ca_cert,
-        insecure=not configuration.verify_ssl,
+        ca_path=_path(found.tls.authority),
+        insecure=found.tls.insecure,
+        tls_server_name=found.tls.server_name,
         scheme=scheme or None,
         token=token or None,
-        certificate_path=configuration.cert_file,
-        private_key_path=configuration.key_file,
-        proxy_url=configuration.proxy,
+        certificate_path=_path(found.tls.certificate),
+        private_key_path=_path(found.tls.key),
+        proxy_url=found.proxy,
+        headers=found.headers,
         default_namespace=found.namespace,
-        expiration=datetime.fromtimestamp(found.renew_at, UTC) if token else None,
+        expiration=datetime.fromtimestamp(found.renew_at, UTC) if found.renew_at < math.inf else None,
     )
 
 
-def _blocking(work: Coroutine[Any, Any, ConnectionInfo]) -> ConnectionInfo:
-    # On another thread, as an async login handler calls these on the running loop.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
+def _path(pem: Pem | None) -> str | None:
+    """Operators hand these on to clients of their own, which take files."""
+    return None if pem is None else pem.path or _private_file(pem.content).name
+
+
+@functools.cache
+def _private_file(content: bytes) -> IO[bytes]:
+    file = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115 - it goes when the process ends
+    file.write(content)
+    return file

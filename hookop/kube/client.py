@@ -1,21 +1,21 @@
-"""Raw JSON over kubernetes-asyncio's transport: its models cost nine times the CPU."""
+"""Raw JSON over aiohttp: a client library's models cost nine times the CPU."""
 
 import asyncio
 import contextlib
+import math
+import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
 
 from hookop.core.documents import Object, decode
 from hookop.errors import OperatorError
-from hookop.kube._kubernetes_asyncio import RESTClientObject
-from hookop.kube.credentials import Credentials, Login
+from hookop.kube.connection import Credentials, CredentialsError, Tls
+from hookop.kube.credentials import Login
 from hookop.kube.errors import ApiError, SilenceError, UnreachableError
 from hookop.logs import log
 
@@ -25,9 +25,16 @@ MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
 Query = Mapping[str, str | int]
+_Request = Callable[[], Awaitable[aiohttp.ClientResponse]]
 
 # However many requests are refused at once, an exec plugin runs no more often than this.
 _MIN_LOGIN_INTERVAL = 1.0
+# Credentials are renewed before they expire, so requests go on with the old ones while a slow login runs.
+_LOGIN_PATIENCE = 1.0
+_READ_BUFFER = 2**21
+# The API server reads an apply body as YAML, which changes or refuses these characters unless they are escaped.
+_UNSAFE_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,19 +56,23 @@ class Client:
         """`on_response` is told of each request. The status is None where no answer came."""
         self.login, self._on_response = login, on_response
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
-        self._logging_in = asyncio.Lock()
-        self._transports: list[RESTClientObject] = []
-        self._logged_in_at = 0.0
-        self._transport_key: object = None
+        self._renewal: asyncio.Task[None] | None = None
+        self._renewal_began = self._logged_in_at = -math.inf
+        self._tls: Tls | None = None
+        self._login_problem: str | None = None
         self.credentials: Credentials
 
     async def __aenter__(self) -> Self:
         self._adopt(await self.login())
+        # No limit on connections: watches would use it up, and the queue bounds the rest.
+        connector = aiohttp.TCPConnector(limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_READ_BUFFER)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for transport in self._transports:
-            await transport.close()
+        if self._renewal:
+            self._renewal.cancel()
+        await self._session.close()
 
     async def get(self, path: str, query: Query | None = None, *, accept: str = JSON) -> Any:
         return (await self.send("GET", path, query=query, accept=accept)).body
@@ -110,12 +121,14 @@ class Client:
         accept: str = JSON,
         timeout: float | None = None,
     ) -> Response:
-        """One request. Raises ApiError or UnreachableError; only a 401 is tried again, with fresh credentials."""
+        """One request. Raises ApiError or UnreachableError. Only a 401 is tried again, with fresh credentials."""
         limit = aiohttp.ClientTimeout(total=timeout or self._request_timeout, sock_connect=self._connect_timeout)
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else orjson.dumps(body)
         if data and content_type == JSON_PATCH:
             data = _spelled_as_in_go(data)
+        elif data and content_type == APPLY_PATCH:
+            data = _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
         async with self._open(method, path, query, headers, data, limit) as response:
             return Response(decode(await response.read()), response.headers.getall("Warning", []))
 
@@ -136,73 +149,81 @@ class Client:
         data: bytes | None,
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self.credentials.server
+
         async def request() -> aiohttp.ClientResponse:
-            transport, authorization = self._transports[-1], self.credentials.authorization
-            response: aiohttp.ClientResponse = await transport.pool_manager.request(
-                method,
-                self.credentials.server + path,
-                params=query,
-                headers={
-                    **headers,
-                    "User-Agent": "hookop",
-                    **({"Authorization": authorization} if authorization else {}),
-                },
-                data=data,
-                timeout=limit,
-                proxy=transport.proxy,
-                server_hostname=transport.server_hostname,
-                allow_redirects=False,
-            )
+            credentials = self.credentials
+            authorization = [("Authorization", credentials.authorization)] if credentials.authorization else []
+            try:
+                response = await self._session.request(
+                    method,
+                    server + path,
+                    params=query,
+                    headers=[*headers.items(), ("User-Agent", "hookop"), *authorization, *credentials.headers],
+                    data=data,
+                    timeout=limit,
+                    ssl=self._ssl,
+                    proxy=credentials.proxy,
+                    server_hostname=credentials.tls.server_name,
+                    allow_redirects=False,
+                )
+            except (aiohttp.ClientError, TimeoutError, OSError):
+                self._on_response(server, method, None)
+                raise
+            self._on_response(server, method, response.status)
+            if response.status >= 300:
+                async with response:
+                    raise await _api_error(response)
             return response
 
-        if time.time() >= self.credentials.renew_at:
-            await self._renew(self.credentials)
-        response = None
         try:
-            used = self.credentials
-            response = await request()
-            if response.status == 401 and await self._renew(used):
-                response.release()
-                response = await request()
-            self._on_response(self.credentials.server, method, response.status)
-            async with response:
-                if response.status >= 300:
-                    raise await _api_error(response)
+            async with await self._signed_in(request, limit.total or self._request_timeout) as response:
                 yield response
+        except aiohttp.SocketTimeoutError:
+            raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
         except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
-            if response is None:
-                self._on_response(self.credentials.server, method, None)
-            if isinstance(error, aiohttp.SocketTimeoutError):
-                raise SilenceError(f"{self.credentials.server} sent nothing for {limit.sock_read:g}s") from None
             problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
-            raise UnreachableError(f"{self.credentials.server}: {problem}") from None
+            raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
 
-    async def _renew(self, used: Credentials) -> bool:
-        """Log in again, unless another request just has. Returns whether there are new credentials."""
-        async with self._logging_in:
-            if self.credentials is used and time.monotonic() - self._logged_in_at >= _MIN_LOGIN_INTERVAL:
-                try:
-                    self._adopt(await self.login())
-                except OperatorError as error:
-                    self._logged_in_at = time.monotonic()
-                    log.warning("Keeping the old credentials: %s", error)
-            return self.credentials is not used
+    async def _signed_in(self, request: _Request, patience: float) -> aiohttp.ClientResponse:
+        if time.time() >= self.credentials.renew_at:
+            await self._renew(_LOGIN_PATIENCE)
+        used = self.credentials
+        try:
+            return await request()
+        except ApiError as error:
+            if error.code == 401 and self.credentials is used:
+                await self._renew(patience)
+            if error.code != 401 or self.credentials is used:
+                raise
+        return await request()
+
+    async def _renew(self, patience: float) -> None:
+        """Log in again, or join the login that is under way, and wait until it has run for `patience` seconds."""
+        if self._renewal is None or self._renewal.done():
+            if time.monotonic() - self._logged_in_at < _MIN_LOGIN_INTERVAL:
+                return
+            self._renewal, self._renewal_began = asyncio.create_task(self._log_in_again()), time.monotonic()
+        await asyncio.wait([self._renewal], timeout=max(0, self._renewal_began + patience - time.monotonic()))
+
+    async def _log_in_again(self) -> None:
+        try:
+            self._adopt(await self.login())
+            self._login_problem = None
+        except Exception as error:
+            self._logged_in_at = time.monotonic()
+            if str(error) != self._login_problem:
+                self._login_problem = str(error)
+                log.warning("Keeping the old credentials: %s", error)
 
     def _adopt(self, credentials: Credentials) -> None:
-        config = credentials.configuration
-        # Looked up once here. Left to aiohttp, it costs a trip to a thread for every request.
-        config.proxy = config.proxy or (_proxy_from_environment(credentials.server) if config.trust_env else None)
-        config.trust_env = False
-        files = (config.ssl_ca_cert, config.cert_file, config.key_file)
-        try:
-            key = (config.proxy, config.tls_server_name, config.verify_ssl, *map(_contents, files))
-            if key != self._transport_key:
-                # No limit on connections: watches would use it up, and the queue bounds the rest.
-                # The old transport stays open for the watches that are on it.
-                self._transports.append(RESTClientObject(config, maxsize=0))
-        except OSError as error:
-            raise OperatorError(f"Cannot load the certificates for {credentials.server}: {error}") from None
-        self.credentials, self._transport_key, self._logged_in_at = credentials, key, time.monotonic()
+        if credentials.tls != self._tls:
+            try:
+                # aiohttp pools connections by context, so open watches go on and new requests connect anew.
+                self._ssl, self._tls = credentials.tls.context(), credentials.tls
+            except CredentialsError as error:
+                raise OperatorError(f"Cannot load the certificates for {credentials.server}: {error}") from None
+        self.credentials, self._logged_in_at = credentials, time.monotonic()
 
 
 def timestamp(moment: float) -> str:
@@ -215,20 +236,6 @@ def _spelled_as_in_go(encoded: bytes) -> bytes:
     for character in "<>&\u2028\u2029":
         encoded = encoded.replace(character.encode(), b"\\u%04x" % ord(character))
     return encoded
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    url = urlsplit(server)
-    if url.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.netloc):  # as in client-go
-        return None
-    return getproxies().get(url.scheme)
-
-
-def _contents(path: str | None) -> int | None:
-    if path is None:
-        return None
-    with open(path, "rb") as file:
-        return hash(file.read())
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Object]:

@@ -1,89 +1,128 @@
-"""Finding the cluster and the credentials for it: as kubectl and pods do, or from `on.login` handlers."""
+"""Logging in, and again as credentials expire. One login serves all of an operator's clients, and one cluster."""
 
 import asyncio
-import base64
-import math
 import os
+import threading
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from datetime import UTC
-from pathlib import Path
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import replace
 
 from hookop.errors import OperatorError
-from hookop.kube._kubernetes_asyncio import (
-    Configuration,
-    load_incluster_config,
-    load_kube_config,
-    load_kube_config_from_dict,
-)
+from hookop.kube.connection import Credentials, CredentialsError
 from hookop.kube.connection_info import ConnectionInfo
-
-_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-# As often as client-go looks at a token file, which the kubelet replaces well before it expires.
-_REREAD_SECONDS = 60
-
-
-@dataclass(frozen=True, slots=True)
-class Credentials:
-    configuration: Configuration
-    namespace: str
-    """The pod's own namespace, or that of the kubeconfig's context."""
-    renew_at: float
-
-    @property
-    def server(self) -> str:
-        return str(self.configuration.host)
-
-    @property
-    def authorization(self) -> str | None:
-        token = self.configuration.api_key.get("BearerToken")
-        return token.strip() if token else None
-
+from hookop.kube.kubeconfig import Context, load_context
+from hookop.kube.sign_in import from_connection_info, from_context, from_service_account
+from hookop.logs import log
 
 Login = Callable[[], Awaitable[Credentials]]
 
+# A kubeconfig in base64 is longer.
+_LONGEST_PATH = 300
 
-@dataclass(frozen=True, slots=True)
+_handlers_defaults: ContextVar[dict[str | None, "DefaultLogin"]] = ContextVar("default logins")
+
+
+class _Latest:
+    """The credentials that the clients share. Each client has an event loop of its own, and is known by it."""
+
+    def __init__(self) -> None:
+        self._credentials: Credentials | None = None
+        self._given_to: set[asyncio.AbstractEventLoop] = set()
+
+    def unless_spent(self, asker: asyncio.AbstractEventLoop) -> Credentials | None:
+        """Whoever has had them already, and asks again, was refused with them."""
+        if self._credentials is None or asker in self._given_to or time.time() >= self._credentials.renew_at:
+            return None
+        self._given_to.add(asker)
+        return self._credentials
+
+    def renewed(self, credentials: Credentials, asker: asyncio.AbstractEventLoop) -> Credentials:
+        """The server and the namespace stay those of the first login."""
+        first = self._credentials or credentials
+        if credentials.server != first.server:
+            raise OperatorError(
+                f"The login is now for {credentials.server}, but this operator stays with {first.server} "
+                "until it is restarted."
+            )
+        self._credentials, self._given_to = replace(credentials, namespace=first.namespace), {asker}
+        return self._credentials
+
+
 class DefaultLogin:
-    """A kubeconfig if one is named, else the pod's service account, else ~/.kube/config."""
+    """A kubeconfig if one is named, else the pod's service account, else ~/.kube/config. It serves any event loop."""
 
-    kubeconfig: str | None = None
-    context: str | None = None
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self.kubeconfig, self.context = kubeconfig or os.environ.get("KUBECONFIG") or None, context
+        self.in_pod = not self.kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ
+        self._paths = self.kubeconfig or "~/.kube/config"
+        self._files = [os.path.abspath(os.path.expanduser(path)) for path in self._paths.split(os.pathsep) if path]
+        if not self._paths.isprintable() or any(len(path) > _LONGEST_PATH for path in self._paths.split(os.pathsep)):
+            self._paths = "<no path, but perhaps a kubeconfig's content>"  # a common slip in CI, and it holds a token
+        self._chosen: Context | None = None
+        self._latest, self._lock = _Latest(), threading.Lock()
+        self._said: set[str] = set()
 
     async def __call__(self) -> Credentials:
-        named = self.kubeconfig or os.environ.get("KUBECONFIG")
-        if not named and not self.context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return _from_service_account()
-        return await _from_kubeconfig(named or "~/.kube/config", self.context)
+        asker, result = asyncio.get_running_loop(), Future[Credentials]()
+        result.set_running_or_notify_cancel()
 
+        def log_in() -> None:
+            try:
+                with self._lock:
+                    result.set_result(self._latest.unless_spent(asker) or self._latest.renewed(self.read(), asker))
+            except Exception as error:
+                result.set_exception(error)
 
-def _from_service_account() -> Credentials:
-    configuration = Configuration()
-    try:
-        load_incluster_config(configuration, try_refresh_token=False)
-        namespace = (_SERVICE_ACCOUNT / "namespace").read_text().strip()
-    except Exception as error:
-        raise OperatorError(f"Cannot use the pod's service account: {error}") from None
-    return Credentials(configuration, namespace, time.time() + _REREAD_SECONDS)
+        # Not in the loop's pool, which handlers can fill, and which would wait at exit for a plugin that prompts.
+        threading.Thread(target=log_in, name="hookop-login", daemon=True).start()
+        return await asyncio.wrap_future(result)
 
+    def read(self) -> Credentials:
+        """Fresh credentials for the cluster of the first call. It blocks while a plugin runs."""
+        try:
+            return from_service_account() if self.in_pod else from_context(self._context(), self._remark)
+        except CredentialsError as error:
+            source = "the pod's service account" if self.in_pod else f"the kubeconfig {self._paths}"
+            raise OperatorError(f"Cannot use {source}: {error}") from None
 
-async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
-    if not any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):  # noqa: ASYNC240
-        raise OperatorError(
-            f"There is no kubeconfig at {paths}. Set KUBECONFIG, or try `hookop dev`, which brings its own cluster."
-        )
-    configuration = Configuration()
-    try:
-        loader = await load_kube_config(paths, context, configuration)
-    except Exception as error:  # the loader lets YAML, key and process errors through
-        # A YAML error quotes the offending line, which may hold a token.
-        problem = getattr(error, "problem", None) or str(error) or type(error).__name__
-        raise OperatorError(f"Cannot use the kubeconfig {paths}: {problem}") from None
-    namespace = (loader.current_context or {}).get("context", {}).get("namespace") or "default"
-    now, expiry = time.time(), getattr(loader, "exec_plugin_expiry", None)
-    lifetime = max(1.0, (expiry.timestamp() - now) * 0.8) if expiry else _REREAD_SECONDS
-    return Credentials(configuration, namespace, now + lifetime)
+    def chosen_context(self) -> Context:
+        """The kubeconfig's context that this login stays with."""
+        return self._chosen or load_context(self._files, self.context)
+
+    def _context(self) -> Context:
+        if (chosen := self._chosen) is None:
+            if not any(map(os.path.exists, self._files)):
+                raise OperatorError(
+                    f"There is no kubeconfig at {self._paths}. "
+                    "Set KUBECONFIG, or try `hookop dev`, which brings its own cluster."
+                )
+            chosen = load_context(self._files, self.context)
+        else:
+            chosen = self._reread(chosen)
+        for remark in chosen.remarks:
+            self._remark(remark)
+        self._chosen = chosen
+        return chosen
+
+    def _reread(self, chosen: Context) -> Context:
+        """Only the user's fields are taken anew, and only while they are surely meant for the same cluster."""
+        try:
+            now = load_context(self._files, chosen.name)
+        except CredentialsError as error:
+            problem = str(error)
+        else:
+            if (_destination(now), now.user.name) == (_destination(chosen), chosen.user.name):
+                return replace(now, namespace=chosen.namespace)
+            problem = f"the context {chosen.name!r} has another cluster or user now"
+        self._remark(f"{problem}; staying with {chosen.cluster.fields.get('server')} as before")
+        return chosen
+
+    def _remark(self, remark: str) -> None:
+        if remark not in self._said:
+            self._said.add(remark)
+            log.warning("In the kubeconfig %s, %s", self._paths, remark)
 
 
 class HandlerLogin:
@@ -92,64 +131,32 @@ class HandlerLogin:
     def __init__(self, ask: Callable[[], Awaitable[ConnectionInfo]]) -> None:
         self._ask = ask
         self._loop, self._asking = asyncio.get_running_loop(), asyncio.Lock()
-        self._latest: Credentials | None = None
-        self._given_to: set[asyncio.AbstractEventLoop] = set()
+        self._latest = _Latest()
+        self._defaults: dict[str | None, DefaultLogin] = {}
 
     async def __call__(self) -> Credentials:
         work = self._credentials(asyncio.get_running_loop())
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def _credentials(self, asker: asyncio.AbstractEventLoop) -> Credentials:
+        _handlers_defaults.set(self._defaults)
         async with self._asking:
-            # Whoever has had these already was refused with them. The others share one login.
-            if self._latest is None or asker in self._given_to or time.time() >= self._latest.renew_at:
-                self._latest, self._given_to = await credentials_of(await self._ask()), set()
-            self._given_to.add(asker)
-            return self._latest
+            return self._latest.unless_spent(asker) or self._latest.renewed(credentials_of(await self._ask()), asker)
 
 
-async def credentials_of(info: ConnectionInfo) -> Credentials:
-    cluster = {
-        "server": info.server.rstrip("/"),
-        "insecure-skip-tls-verify": bool(info.insecure),
-        **_pem("certificate-authority", info.ca_path, info.ca_data),
-    }
-    user = _pem("client-certificate", info.certificate_path, info.certificate_data)
-    user |= _pem("client-key", info.private_key_path, info.private_key_data)
-    # By way of a kubeconfig, whose loader keeps the private files that the ssl module needs.
-    kubeconfig = {
-        "clusters": [{"name": "login", "cluster": cluster}],
-        "users": [{"name": "login", "user": user}],
-        "contexts": [{"name": "login", "context": {"cluster": "login", "user": "login"}}],
-    }
-    configuration = Configuration()
+def default_login(kubeconfig: str | None = None) -> DefaultLogin:
+    """In a login handler, the same one at each call, so that it stays with its first context."""
+    return _handlers_defaults.get({}).setdefault(kubeconfig, DefaultLogin(kubeconfig))
+
+
+def credentials_of(info: ConnectionInfo) -> Credentials:
+    """Those that a login handler's answer stands for."""
     try:
-        await load_kube_config_from_dict(kubeconfig, "login", configuration)
-    except Exception as error:
+        return from_connection_info(info)
+    except CredentialsError as error:
         raise OperatorError(f"Cannot use the login handler's ConnectionInfo: {error}") from None
-    configuration.proxy = info.proxy_url
-    if authorization := _authorization(info):
-        configuration.api_key["BearerToken"] = authorization
-    return Credentials(configuration, info.default_namespace or "default", _renew_at(info))
 
 
-def _pem(key: str, path: str | os.PathLike[str] | None, data: str | bytes | None) -> dict[str, str]:
-    if data:
-        content = data.encode() if isinstance(data, str) else data
-        return {f"{key}-data": (base64.b64encode(content) if b"-----BEGIN" in content else content).decode()}
-    return {key: os.path.abspath(path)} if path else {}
-
-
-def _authorization(info: ConnectionInfo) -> str | None:
-    if info.token or info.scheme:
-        return f"{info.scheme or 'Bearer'} {info.token or ''}"
-    if info.username:
-        return "Basic " + base64.b64encode(f"{info.username}:{info.password or ''}".encode()).decode()
-    return None
-
-
-def _renew_at(info: ConnectionInfo) -> float:
-    if info.expiration is None:
-        return math.inf
-    now, expiry = time.time(), info.expiration.replace(tzinfo=info.expiration.tzinfo or UTC).timestamp()
-    return now + max(1.0, (expiry - now) * 0.8)
+def _destination(context: Context) -> dict[str, object]:
+    """Tools keep notes such as the time of the last start in `extensions`."""
+    return {key: value for key, value in context.cluster.fields.items() if key != "extensions"}

@@ -1,9 +1,7 @@
-import asyncio
 import base64
 import itertools
 import logging
 import random
-from pathlib import Path
 from types import SimpleNamespace
 
 import pydantic
@@ -179,9 +177,9 @@ def test_a_connections_pem_may_be_plain_in_base64_or_in_a_file(tmp_path):
         username="me",
         password="pw",
     )
-    credentials = asyncio.run(credentials_of(info))
-    files = [getattr(credentials.configuration, name) for name in ("ssl_ca_cert", "cert_file", "key_file")]
-    assert [Path(file).read_bytes() for file in files] == [pem] * 3
+    credentials = credentials_of(info)
+    tls = credentials.tls
+    assert [each.content for each in (tls.authority, tls.certificate, tls.key)] == [pem] * 3
     assert (credentials.server, credentials.authorization) == ("https://localhost", "Basic bWU6cHc=")
 
 
