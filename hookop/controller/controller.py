@@ -162,7 +162,7 @@ class Controller(Part):
             logger.warning("Cannot reconcile; next try in %.1fs: %s", delay, error)
         elif not isinstance(error, KubeError):
             logger.error("Cannot reconcile; next try in %.1fs: %s", delay, error, exc_info=error)
-        else:
+        elif not getattr(error, "overloaded", False):  # the client says that once, for all objects
             logger.warning("Cannot store progress; next try in %.1fs: %s", delay, error)
         return delay
 

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import aiohttp
@@ -17,6 +18,7 @@ from hookop.errors import OperatorError
 from hookop.kube.connection import Credentials, CredentialsError, Tls
 from hookop.kube.credentials import Login
 from hookop.kube.errors import ApiError, SilenceError, UnreachableError
+from hookop.kube.throttle import Throttle
 from hookop.logs import log
 
 JSON = "application/json"
@@ -56,6 +58,7 @@ class Client:
         """`on_response` is told of each request. The status is None where no answer came."""
         self.login, self._on_response = login, on_response
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
+        self._throttle = Throttle()
         self._renewal: asyncio.Task[None] | None = None
         self._renewal_began = self._logged_in_at = -math.inf
         self._tls: Tls | None = None
@@ -70,6 +73,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._throttle.close()
         if self._renewal:
             self._renewal.cancel()
         await self._session.close()
@@ -121,7 +125,9 @@ class Client:
         accept: str = JSON,
         timeout: float | None = None,
     ) -> Response:
-        """One request. Raises ApiError or UnreachableError. Only a 401 is tried again, with fresh credentials."""
+        """One request. Raises ApiError or UnreachableError. A 401 is tried again with fresh credentials, and a 429 in
+        its turn. A request with a `timeout` of its own, such as a Lease's renewal, never waits for a turn.
+        """
         limit = aiohttp.ClientTimeout(total=timeout or self._request_timeout, sock_connect=self._connect_timeout)
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else orjson.dumps(body)
@@ -129,7 +135,7 @@ class Client:
             data = _spelled_as_in_go(data)
         elif data and content_type == APPLY_PATCH:
             data = _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-        async with self._open(method, path, query, headers, data, limit) as response:
+        async with self._open(method, path, query, headers, data, limit, urgent=timeout is not None) as response:
             return Response(decode(await response.read()), response.headers.getall("Warning", []))
 
     @contextlib.asynccontextmanager
@@ -148,6 +154,8 @@ class Client:
         headers: dict[str, str],
         data: bytes | None,
         limit: aiohttp.ClientTimeout,
+        *,
+        urgent: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.credentials.server
 
@@ -176,14 +184,35 @@ class Client:
                     raise await _api_error(response)
             return response
 
+        attempt = request if urgent else partial(self._in_turn, request)
         try:
-            async with await self._signed_in(request, limit.total or self._request_timeout) as response:
+            async with await self._signed_in(attempt, limit.total or self._request_timeout) as response:
                 yield response
         except aiohttp.SocketTimeoutError:
             raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
         except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
             problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
             raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
+
+    async def _in_turn(self, request: _Request) -> aiohttp.ClientResponse:
+        """While the API server is overloaded, wait and try again for as long as one request may take."""
+        throttle, deadline = self._throttle, time.monotonic() + self._request_timeout
+        while True:
+            if not await throttle.acquire(deadline - time.monotonic()):
+                status = {"reason": "TooManyRequests", "message": "not sent, as the API server is rejecting requests"}
+                raise ApiError(429, status, 1)
+            alone = throttle.limit == 1
+            try:
+                return await request()
+            except ApiError as error:
+                if not error.overloaded:
+                    raise
+                throttle.rejected(wait := error.retry_after or 1, alone=alone)
+                if time.monotonic() + wait >= deadline:
+                    raise
+            finally:
+                throttle.release()
+            await asyncio.sleep(wait)
 
     async def _signed_in(self, request: _Request, patience: float) -> aiohttp.ClientResponse:
         if time.time() >= self.credentials.renew_at:

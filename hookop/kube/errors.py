@@ -41,4 +41,9 @@ class ApiError(KubeError):
         """The server's trouble rather than the request's."""
         return self.code in (408, 429) or self.code >= 500
 
+    @property
+    def overloaded(self) -> bool:
+        """A 429 for the client as a whole. A kind whose cache is starting, or a webhook's denial, is another matter."""
+        return self.code == 429 and "initializing" not in self.message and "denied the request" not in self.message
+
     passing = transient
