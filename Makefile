@@ -2,8 +2,9 @@ PYTHON ?= python3
 SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
+IMAGE_PYTHON := $(shell sed -n 's/^ARG PYTHON_VERSION=//p' Dockerfile)
 
-.PHONY: demo test lint format api chaos bench lock
+.PHONY: demo test test-image-python lint format api chaos bench lock
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py
@@ -11,6 +12,13 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q hookop  # many tests start it afresh
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# With the Dockerfile's Python, from conda-forge, and the packages that the image has.
+test-image-python: $(VENV)/.installed
+	python=$$($(BIN)/python -m tests.support.conda_python $(IMAGE_PYTHON)) \
+		&& $(BIN)/uv venv --quiet --clear --python "$$python" .venv-image
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-image -c constraints.txt --editable . pytest pytest-timeout
+	.venv-image/bin/pytest tests/kube/test_end_to_end.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
