@@ -1,7 +1,6 @@
 """A long list and admission share one event loop."""
 
 import asyncio
-import json
 import base64
 import json
 import statistics
