@@ -33,7 +33,10 @@ class Signature:
     def of(cls, fn: Function) -> "Signature":
         if not callable(fn):
             raise DeclarationError(f"{fn!r} is not a function")
-        parameters = inspect.signature(fn).parameters.values()
+        try:
+            parameters = inspect.signature(fn).parameters.values()
+        except ValueError:
+            raise DeclarationError(f"{fn!r} does not tell its parameters; wrap it in a function") from None
         for parameter in parameters:
             if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
                 raise DeclarationError(f"{describe(fn)} takes {parameter.name!r} by position; arguments go by name")
