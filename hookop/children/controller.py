@@ -90,7 +90,7 @@ class ChildController(Part):
         picks = self._readers.picks.get(key, ())
         request.attachments = grouped(body, self._children_of(body["metadata"]["uid"], owned))
         request.related = grouped(body, (each for kind, rule in picks for each in self._picked(kind, rule)))
-        request.report.picked_by = [rule for _, rule in picks]
+        request.report.picked_by = [rule for kind, rule in picks if rule.namespace not in self._related[kind].skipped]
 
     async def after_reply(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""

@@ -84,18 +84,27 @@ class SyncMiddleware(Part):
         uid, others = run.snapshot.uid, (*run.children, *run.related)
         inputs = run.snapshot.body.get("status"), [body["metadata"].get("resourceVersion") for body in others]
         if (pending := self._pending.get(uid)) is None:
-            task = asyncio.create_task(run.result(request.report))
+            task = asyncio.create_task(self._in_turn(run, request))
             pending = self._pending[uid] = _PendingSync(task, SyncStatus.of(run.snapshot, {}), inputs)
         await asyncio.wait([pending.task], timeout=_PATIENCE)
         if not pending.task.done():
             asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._drop, uid, pending)
             reply.resync_within(_SOON)
+            reply.orders.running |= self._context.scope.capped  # which keeps the worker
             return None
         self._drop(uid, pending)
         current = pending.about.is_about(run.snapshot) and not pending.task.cancelled()
         if not current or pending.inputs != inputs:
             reply.resync_within(_SOON)
         return pending.task.result() if current else None
+
+    async def _in_turn(self, run: SyncRun, request: ReconcileRequest) -> SyncResult:
+        if not all(handler.declaration.signature.is_async for handler in run.handlers):
+            backlog = bool(
+                request.report.listed and (last := SyncStatus.on(run.snapshot)) and last.is_about(run.snapshot)
+            )
+            await run.executor.threads.line.wait(asyncio.get_running_loop().create_future(), backlog=backlog)
+        return await run.result(request.report)
 
     def _drop(self, uid: str, pending: _PendingSync) -> None:
         if self._pending.get(uid) is pending and pending.task.done():

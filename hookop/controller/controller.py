@@ -25,6 +25,7 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 _ROUNDS = 3
 # The watch usually reports the deletion first. If it does not, the kind was only unserved for a moment.
 _GONE_RECHECK = 2.0
+_UNLISTED_RECHECK = 1.0
 # Only a safeguard: the reconciler wakes a parked object.
 _PARKED_SECONDS = 60.0
 
@@ -110,6 +111,9 @@ class Controller(Part):
     async def _turn(self, key: Key) -> float | None:
         """Reconcile until the object is at rest. Returns when to come back."""
         informer, has_steps, rounds = self._informers.handled[key.resource], key.resource in self._steps, 0
+        if self._informers.lack(key.namespace) and informer.store.get(key):
+            self._first_list.passed(key)
+            return _UNLISTED_RECHECK
         while rounds < _ROUNDS:
             self.queue.caught_up(key)
             self.working[key] = time.monotonic()

@@ -48,6 +48,8 @@ class Informer:
             namespace: kind(client, resource, namespace, self, scope.timing, scope.covers, query)
             for namespace in scope.watched_namespaces(resource)
         }
+        self.skipped: set[str | None] = set()
+        """The namespaces of which the store knows nothing, as they may not be listed."""
         self._applied = False
         """What we write is made to fit the selector, as children are."""
         self._on_delta: list[Callable[[Delta], None]] = []
@@ -63,6 +65,7 @@ class Informer:
 
     def listed(self, reflector: Reflector, entries: Mapping[Key, Entry], *, rewound: bool = False) -> None:
         self.resource, first = reflector.resource, not reflector.has_listed
+        self.skipped.discard(reflector.namespace)
         for key, known in self.store.entries(reflector.namespace):
             if key not in entries or entries[key].uid != known.uid:
                 self._put(key, known, None, Origin.WATCH)
@@ -86,9 +89,17 @@ class Informer:
                 self._put(key, known, None, Origin.WATCH)
         self._announce(key, event_type, entry)
 
-    def can_do_without(self, reflector: Reflector) -> bool:
+    def agrees(self, reflector: Reflector, versions: Mapping[Key, int]) -> bool:
+        known = {key: entry.version for key, entry in self.store.entries(reflector.namespace)}
+        differing = {key for key, _ in known.items() ^ versions.items()}
+        return all(known.get(key, 0) > reflector.reached for key in differing)  # our own writes since
+
+    def skip(self, reflector: Reflector) -> bool:
         others = (each for each in self.reflectors.values() if each is not reflector)
-        return any(not each.forbidden for each in others) and not any(self.store.entries(reflector.namespace))
+        if all(each.forbidden for each in others) or any(self.store.entries(reflector.namespace)):
+            return False
+        self.skipped.add(reflector.namespace)
+        return True
 
     async def widen(self) -> None:
         """Drop the implied selector, and return when the store holds what that left out."""
@@ -167,6 +178,10 @@ class Informers(Part):
     def stores(self) -> dict[Resource, Store]:
         """Of the kinds that have handlers. None on a standby, whose empty stores would read as an empty cluster."""
         return {resource: informer.store for resource, informer in self.handled.items()} if self._started else {}
+
+    def lack(self, namespace: str | None) -> bool:
+        """Whether a kind has not been listed there, so that handlers would take its objects for missing."""
+        return any(namespace in informer.skipped for informer in self._all.values())
 
     async def widen(self) -> None:
         for informer in self.handled.values():

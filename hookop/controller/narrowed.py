@@ -11,7 +11,7 @@ from hookop.controller.reflector import Reflector
 from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object, version_of
 from hookop.kube.errors import ApiError
-from hookop.kube.pages import named
+from hookop.kube.pages import as_of, named
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class NarrowedReflector(Reflector):
         await super()._tell_of_event(event_type, body)
 
     async def _find(self, key: Key, uid: str, version: int | None) -> Object | None:
-        query = {"resourceVersion": str(version), "resourceVersionMatch": "Exact"} if version else {}
+        query = as_of(version) if version else {}
         try:
             listing = await self.client.get(self.resource.url(key.namespace), named(key.name) | query)
         except ApiError as error:

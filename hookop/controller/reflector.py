@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from hookop.controller.store import Entry, Key
-from hookop.core.documents import Object
+from hookop.core.documents import Object, version_of
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError, KubeError, SilenceError
-from hookop.kube.pages import page, pages
+from hookop.kube.pages import METADATA_ONLY, as_of, page, pages
 from hookop.kube.retry import backoff
 from hookop.logs import log
 from hookop.tasks import until
@@ -28,8 +28,11 @@ class EventHandler(Protocol):
 
     def changed(self, event_type: str, body: Object) -> None: ...
 
-    def can_do_without(self, reflector: "Reflector") -> bool:
-        """Whether its namespace may simply be gone, with the Role that was in it."""
+    def agrees(self, reflector: "Reflector", versions: Mapping[Key, int]) -> bool:
+        """Whether these are just the objects that it was told of, up to where the reflector has reached."""
+
+    def skip(self, reflector: "Reflector") -> bool:
+        """Go on without it until its next list, if its namespace may simply be gone with the Role that was in it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,8 @@ class Reflector:
     _query_changed: asyncio.Event = field(default_factory=asyncio.Event)
     _in_doubt: bool = False
     """The last watch broke or brought nothing, so the server may be at an earlier version than `reached`."""
+    _broke: bool = False
+    """The server was out of reach, so it may even have gone back and passed `reached` again."""
     _version: str | None = None
     _failures: int = 0
 
@@ -82,8 +87,11 @@ class Reflector:
             began = self.active_at = time.monotonic()
             try:
                 self._query_changed.clear()
-                if self._version is None or self._listed_with != self.query or await self._server_went_back():
-                    await self._list()
+                if self._version is None or self._listed_with != self.query:
+                    await self._list(rewound=False)
+                elif self._in_doubt and await self._server_went_back():
+                    await self._list(rewound=True)
+                self._broke = False
                 await until(self._query_changed, self._follow())
             except KubeError as error:
                 await asyncio.sleep(self._after(error))
@@ -92,13 +100,18 @@ class Reflector:
                 await asyncio.sleep(max(0.0, began + _FIRST_BACKOFF - time.monotonic()))
 
     async def _server_went_back(self) -> bool:
-        """A watch from a version that does not exist yet, as after a restore of etcd, gets a silent 200."""
-        if not self._in_doubt:
-            return False
+        """After a restore of etcd, versions are given out a second time, and a watch from any gets a silent 200."""
         now = await page(self.client, self.resource, self.namespace, 1, {})
-        return 0 < _number(now.version) < self.reached
+        if (behind := 0 < _number(now.version) < self.reached) or not (self._broke and self.reached):
+            return behind
+        versions: dict[Key, int] = {}
+        query, size = {**self.query, **as_of(self.reached)}, self.timing.page_size
+        async for each in pages(self.client, self.resource, self.namespace, size, query, METADATA_ONLY):
+            versions |= {Key.of(self.resource, body): version_of(body) for body in each.items if self.wanted(body)}
+            self.active_at = time.monotonic()
+        return not self.handler.agrees(self, versions)
 
-    async def _list(self) -> None:
+    async def _list(self, *, rewound: bool) -> None:
         if self.synced.is_set():
             await self._rediscover()
         entries: dict[Key, Entry] = {}
@@ -106,7 +119,7 @@ class Reflector:
         async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, query):
             entries |= {Key.of(self.resource, body): Entry.of(body) for body in each.items if self.wanted(body)}
             version, self.active_at = each.version, time.monotonic()
-        if rewound := 0 < _number(version) < self.reached:
+        if rewound := rewound or 0 < _number(version) < self.reached:
             self.restarts["expired"] += 1
             log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
         await self._tell_of_list(entries, rewound=rewound)
@@ -172,7 +185,7 @@ class Reflector:
             self._version, self.failing_since = None, None
             return delay
         was_forbidden, self.forbidden = self.forbidden, code == 403
-        if self.forbidden and self.handler.can_do_without(self):
+        if self.forbidden and self.handler.skip(self):
             if not was_forbidden:
                 log.warning("Going on without %s, until the namespace and the permission are back: %s", self, error)
             self._version, self.failing_since = None, None
@@ -182,7 +195,7 @@ class Reflector:
         if code == 429:  # usual on a new CRD and after a restart
             log.debug("The API server is not ready to watch %s; asking again in %.1fs", self, delay)
         else:
-            self.failing_since = self.failing_since or time.monotonic()
+            self.failing_since, self._broke = self.failing_since or time.monotonic(), True
             log.warning("The watch of %s broke; reconnecting in %.1fs: %s", self, delay, error)
         return delay
 

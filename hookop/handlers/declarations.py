@@ -77,8 +77,10 @@ class Declaration:
     """These two are as they were given: what they name is checked against the cluster."""
 
     def asks_for(self, names: Collection[str]) -> bool:
-        """Whether the function or its filters may read one of these arguments."""
-        return any(each.asks_for(names) for each in (self.signature, *self.filter.signatures))
+        """Whether the function, or one given in its options, may read one of these arguments."""
+        pickers = filter(callable, self.related.values() if isinstance(self.related, Mapping) else ())
+        given = (self.signature, *self.filter.signatures, self.schedule.initial_delay, *map(Signature.of, pickers))
+        return any(each.asks_for(names) for each in given if isinstance(each, Signature))
 
     @classmethod
     def of(

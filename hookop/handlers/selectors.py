@@ -43,10 +43,11 @@ def applying(selectors: Mapping[Any, str], resource: Resource) -> Iterator[str]:
 def implied(handlers: ResourceHandlers) -> str:
     """A label selector that every object which any of these handlers matches fits; empty where there is none.
 
-    An object that leaves a selector is seen no more, so a kind that may carry a finalizer gets none.
+    An object that leaves a selector is seen no more, so a kind that may carry a finalizer gets none. Nor does one
+    whose handlers could miss its memo when it returns, or have a patch for it.
     """
     filters = [each.filter.labels for each in handlers.declarations if each.traits.watched]
-    if handlers.written or not filters:
+    if handlers.written or not filters or any(each.asks_for(["memo", "patch"]) for each in handlers.declarations):
         return ""
     keys = [key for key in filters[0] if isinstance(key, str) and _KEY.fullmatch(key)]
     return ",".join(filter(None, (_requirement(key, [each.get(key) for each in filters]) for key in keys)))

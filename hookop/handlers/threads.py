@@ -3,10 +3,14 @@
 import asyncio
 import contextvars
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from enum import Enum, auto
 from typing import Any
+
+# Every so many turns the backlog goes first, or constant edits would starve it.
+_BACKLOG_TURN = 10
 
 
 class Pool(Enum):
@@ -22,6 +26,48 @@ class Pool(Enum):
     """Its own thread too, but one that acts on an object: the Lease is kept while it runs."""
 
 
+class Line:
+    """Where passes wait for a shared thread. Unlike the pool's own queue, it can be jumped and left.
+
+    A place is a future, whose result says whether a thread is free or the line was left.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._taken, self._turn = size, 0, 0
+        self._fresh: OrderedDict[asyncio.Future[bool], None] = OrderedDict()
+        self._backlog: OrderedDict[asyncio.Future[bool], None] = OrderedDict()
+
+    async def wait(self, place: asyncio.Future[bool], *, backlog: bool) -> bool:
+        """Whoever gets True should use the thread before its next await."""
+        if self._taken < self._size and not (self._fresh or self._backlog):
+            return True
+        (self._backlog if backlog else self._fresh)[place] = None
+        try:
+            return await place
+        finally:
+            self._fresh.pop(place, None)
+            self._backlog.pop(place, None)
+            if place.done() and not place.cancelled() and place.result():
+                asyncio.get_running_loop().call_soon(self.give_back)  # by then its call has taken the thread
+
+    def promote(self, place: asyncio.Future[bool]) -> None:
+        if place in self._backlog:
+            self._fresh[place] = self._backlog.pop(place)
+
+    def take(self) -> None:
+        self._taken += 1
+
+    def give_back(self) -> None:
+        self._taken -= 1
+        while self._taken < self._size and (self._fresh or self._backlog):
+            self._turn += 1
+            backlog_first = self._backlog and (not self._fresh or self._turn % _BACKLOG_TURN == 0)
+            place, _ = (self._backlog if backlog_first else self._fresh).popitem(last=False)
+            if not place.done():
+                self.take()
+                place.set_result(True)
+
+
 class Threads:
     """`shared` is a user's own pool, in place of one of `size` threads."""
 
@@ -29,6 +75,8 @@ class Threads:
         self._default = ThreadPoolExecutor(size, "hookop-handler")
         self._reserved = ThreadPoolExecutor(thread_name_prefix="hookop-reserved")
         self._pools = {Pool.SHARED: shared or self._default, Pool.RESERVED: self._reserved}
+        size = getattr(shared, "_max_workers", size)  # the standard pools tell their size in no other way
+        self.line = Line(size)
         self._background = asyncio.Semaphore(max(1, size * 3 // 4))
         self._acting: set[Future[Any]] = set()
 
@@ -36,6 +84,15 @@ class Threads:
         if pool is Pool.BACKGROUND:
             async with self._background:
                 return await self.run(Pool.SHARED, call)
+        if pool is not Pool.SHARED:
+            return await self._run(pool, call)
+        self.line.take()
+        try:
+            return await self._run(pool, call)
+        finally:
+            self.line.give_back()
+
+    async def _run(self, pool: Pool, call: Callable[[], Any]) -> Any:
         submit = self._pools[pool].submit if pool in self._pools else _in_own_thread
         future = submit(contextvars.copy_context().run, _guarded, call)
         if pool in (Pool.SHARED, Pool.DAEMON):

@@ -12,6 +12,7 @@ from hookop.kube.errors import UnreachableError
 
 # Decoded, a page takes five to ten times this.
 PAGE_BYTES = 2 * 1024 * 1024
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +52,21 @@ async def pages(
     query: Query | None = None,
     accept: str = JSON,
 ) -> AsyncIterator[Page]:
-    """One consistent list: it names no resourceVersion, so no lagging cache can answer it."""
+    """One consistent list. Unless `query` names a resourceVersion, no lagging cache can answer it."""
     query, fitting = dict(query or {}), limit
     while True:
         yield (current := await page(client, resource, namespace, fitting, query, accept))
         if not current.next_token:
             return
+        query = {key: value for key, value in query.items() if not key.startswith("resourceVersion")}
         query["continue"] = current.next_token
         if current.items:
             fitting = max(1, min(limit, PAGE_BYTES * len(current.items) // current.size))
+
+
+def as_of(version: int) -> dict[str, str]:
+    """The query for a list of how things stood at a resourceVersion. One that etcd has compacted gets a 410."""
+    return {"resourceVersion": str(version), "resourceVersionMatch": "Exact"}
 
 
 def named(name: str) -> dict[str, str]:

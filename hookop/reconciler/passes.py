@@ -25,7 +25,10 @@ NOUNS = {
 
 
 class Pass:
-    """It starts when it is made. With a `client`, status is read afresh between handlers."""
+    """It starts when it is made. With a `client`, status is read afresh between handlers.
+
+    One of the `backlog`, for an object as it was found at start-up, lets others have a thread first.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,8 @@ class Pass:
         check_patch: Callable[[Object], None],
         client: Client | None,
         wake: Callable[[], None],
+        *,
+        backlog: bool,
     ) -> None:
         self.executor, self.target, self.matcher = matcher.executor, matcher.target, matcher
         self.snapshot: Snapshot = matcher.snapshot
@@ -42,7 +47,9 @@ class Pass:
         self.abandoned = False
         self.reported = False
         """A reply has said that it is running, and no other call may come until it says so."""
-        self._wake = wake
+        self._wake, self._backlog = wake, backlog
+        self._place: asyncio.Future[bool] | None = None
+        """Its last in the line for a thread."""
         self.patched_paths: set[Path] = set()
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
         self._patched = self.snapshot.body
@@ -65,9 +72,17 @@ class Pass:
             self.reported = False
             self._wake()
 
+    def hurry(self) -> None:
+        """Its object has been edited since start-up."""
+        self._backlog = False
+        if self._place:
+            self.executor.threads.line.promote(self._place)
+
     def abandon(self, grace: float | None) -> None:
         """Start no more handlers. After `grace` seconds, cancel the running one if it is async."""
         self.abandoned = True
+        if self._place and not self._place.done():
+            self._place.set_result(False)
         if grace is not None and self._deadline is None and not self.task.done():
             self._deadline = asyncio.get_running_loop().call_later(grace, self.task.cancel)
 
@@ -76,6 +91,9 @@ class Pass:
             for place, run in enumerate(self.plan.runs):
                 if place and self._client:
                     await self._reread_status(self._client)
+                if not (self.abandoned or self.matcher.chosen(run.handler, run.reason)[0].signature.is_async):
+                    self._place = asyncio.get_running_loop().create_future()
+                    await self.executor.threads.line.wait(self._place, backlog=self._backlog)
                 if self.abandoned:
                     return
                 try:

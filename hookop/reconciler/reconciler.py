@@ -1,6 +1,7 @@
 """The reconciler: each call sees an object's last pass through or plans the next, and says what to store."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -20,7 +21,7 @@ from hookop.logs import ObjectLogger, log
 from hookop.part import Part
 from hookop.protocol import ReconcileReply, ReconcileRequest
 from hookop.reconciler import messages
-from hookop.reconciler.in_flight import InFlight
+from hookop.reconciler.in_flight import InFlight, edition
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.passes import Pass
 from hookop.reconciler.self_writes import SelfWriteBackoff, correct_echoes
@@ -86,7 +87,8 @@ class Reconciler(Part):
     def start_pass(self, request: ReconcileRequest, planned: Plan[Handler], matcher: Matcher, state: InFlight) -> Pass:
         client, name = self._client if self._execution.reread_status else None, _name_of(matcher.snapshot)
         wake = partial(self._wake, matcher.target.resource, request.object)
-        pass_ = Pass(planned, matcher, state.outbox, request.report.check_patch, client, wake)
+        backlog = state.is_as_found(matcher.snapshot)
+        pass_ = Pass(planned, matcher, state.outbox, request.report.check_patch, client, wake, backlog=backlog)
         state.pass_ = self.passes[name] = pass_
         pass_.task.add_done_callback(lambda _: self.passes.pop(name).moved_on())
         return pass_
@@ -127,6 +129,7 @@ class Reconciler(Part):
         if inherited:  # it existed when this process started reconciling
             state.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
             state.contested = hash(snapshot.progress_text)
+            state.found_at = edition(snapshot)
         return state
 
 
@@ -156,6 +159,8 @@ class _Reconciliation:
         if last := state.pass_:
             if self._snapshot.terminating and not last.snapshot.terminating:
                 last.abandon(self._executor.settings.execution.cancellation_grace)
+            if state.found_at and not state.is_as_found(self._snapshot):
+                last.hurry()
             if last.task.done() and not state.outbox:
                 if last.patched_paths:
                     correct_echoes(last, self._snapshot)
@@ -205,12 +210,14 @@ class _Reconciliation:
         leaving = has_finalizer and not planned.needs_finalizer and not self._handlers.of(HandlerKind.DAEMON)
         releasing = leaving or (ignored and not was_ignored)
         taking = (planned.needs_finalizer and not has_finalizer) or (was_ignored and not ignored)
-        if self._state.count_release(releasing=releasing, taking=taking):
+        if self._state.count_release(now, releasing=releasing, taking=taking):
             messages.warn_of_twin(self._target)
-        if leaving and not (self._state.anothers or (stored and stored.deletion)):
+        until = self._state.left_alone_until(now) if self._state.anothers else now
+        if leaving and not (until > now or (stored and stored.deletion)):
             messages.released(self._target, self._handlers)
-        delay = None if planned.wake_at is None else planned.wake_at - now
-        finalizer = None if self._state.anothers else planned.needs_finalizer
+        wake_at = min(planned.wake_at or math.inf, until if until > now else math.inf)
+        delay = None if wake_at == math.inf else wake_at - now
+        finalizer = None if until > now else planned.needs_finalizer
         reply = self._request.reply(finalizer=finalizer, preparing=planned.store_first, delay=delay)
         if (
             planned.progress

@@ -10,12 +10,10 @@ from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import RequestError
 from hookop.handlers.kinds import HandlerKind
 from hookop.kube.access import Permission
-from hookop.kube.pages import pages
+from hookop.kube.pages import METADATA_ONLY, pages
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
 from hookop.status.inspector import Inspector
-
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class Cursor(NamedTuple):
@@ -104,7 +102,7 @@ async def _inhabited(state: ServerState, caller: Caller, resource: Resource) -> 
     """The namespaces that hold such objects. The operator need not be allowed to list namespaces themselves."""
 
     async def scan() -> set[str]:
-        listed = pages(state.client, resource, None, 250, accept=_METADATA_ONLY)
+        listed = pages(state.client, resource, None, 250, accept=METADATA_ONLY)
         return {item["metadata"]["namespace"] async for page in listed for item in page.items}
 
     return await caller.reviews.ask(resource, scan)

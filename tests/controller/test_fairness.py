@@ -153,3 +153,77 @@ def test_past_their_bound_waiting_events_skip_to_the_latest_state_and_say_so(
         *(("MODIFIED", n) for n in (1, 2, 20)),
         ("DELETED", 20),
     ]
+
+
+def one_thread():
+    return hookop.OperatorSettings(execution=ExecutionSettings(max_workers=1))
+
+
+def in_line(operator):
+    line = operator._manager.replica.context.executor.threads.line
+    return len(line._fresh) + len(line._backlog)
+
+
+def test_edits_get_a_thread_ahead_of_the_objects_found_at_start_up(cluster, registry, run_operator, calls, gate):
+    @hookop.on.resume("widgets", id="plain")
+    @hookop.on.create("gadgets", id="plain")
+    def plain(name):
+        calls.add("plain", name=name)
+        gate.hold_sync()
+
+    for name in NAMES:
+        cluster.create("widgets", name)
+    operator = run_operator(registry, settings=one_thread(), wait=False)
+    gate.wait_reached()
+    wait_until(lambda: in_line(operator) == len(NAMES) - 1, "the others to wait for the thread")
+    edited = max(set(NAMES) - {calls.wait_for("plain").name})
+    cluster.create("gadgets", "new")
+    cluster.patch("widgets", edited, spec={"size": 2})
+    line = operator._manager.replica.context.executor.threads.line
+    wait_until(lambda: len(line._fresh) == 2, "both edits to be noticed")
+    gate.open()
+    calls.wait_for("plain", len(NAMES) + 1)
+    assert {call.name for call in list(calls)[1:3]} == {"new", edited}
+
+
+@pytest.mark.parametrize("reason", ["deleted", "stopped"])
+def test_a_handler_that_waits_for_a_thread_does_not_start_too_late(
+    cluster, registry, run_operator, calls, gate, reason
+):
+    @hookop.on.create("widgets", id="plain")
+    def plain(name):
+        calls.add("plain", name=name)
+        gate.hold_sync()
+
+    operator = run_operator(registry, settings=one_thread())
+    cluster.create("widgets", "first")
+    gate.wait_reached()
+    cluster.create("widgets", "second")
+    wait_until(lambda: in_line(operator) == 1, "it to wait for the thread")
+    if reason == "deleted":
+        cluster.delete("widgets", "second")
+    else:
+        operator._background.loop.call_soon_threadsafe(operator._stop.set)
+    wait_until(lambda: not in_line(operator), "it to leave the line")
+    gate.open()
+    operator.stop()
+    assert [call.name for call in calls] == ["first"]
+
+
+def test_a_concurrency_that_is_set_caps_sync_handlers_too(cluster, registry, run_operator, calls, monkeypatch):
+    monkeypatch.setattr("hookop.children.middleware._PATIENCE", 0.01)
+    running = set()
+
+    @hookop.on.sync("widgets", id="slow")
+    async def slow(name):
+        running.add(name)
+        calls.add("slow", beside=len(running))
+        await asyncio.sleep(0.2)
+        running.discard(name)
+
+    for name in NAMES[:6]:
+        cluster.create("widgets", name)
+    run_operator(registry, settings=hookop.OperatorSettings(execution=ExecutionSettings(concurrency=2)))
+    for name in NAMES[:6]:
+        cluster.wait_converged("widgets", name)
+    assert max(call.beside for call in calls) <= 2

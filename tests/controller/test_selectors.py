@@ -84,11 +84,14 @@ def test_after_a_gap_an_object_that_only_left_the_selector_is_not_taken_for_dele
     assert [call.seen for call in calls if call.seen[0]] == [("DELETED", "deleted")]
 
 
-@pytest.mark.parametrize("reason", ["cache", "finalizer", "setting"])
+@pytest.mark.parametrize("reason", ["cache", "related", "memo", "patch", "finalizer", "setting"])
 def test_a_watch_is_not_narrowed_where_that_could_show(cluster, registry, run_operator, reason):
     settings = hookop.OperatorSettings()
     settings.watching.narrow = reason != "setting"
-    (hookop.on.delete if reason == "finalizer" else hookop.on.event)("configmaps", **MINE)(lambda: None)
+    handler = {"memo": lambda memo: None, "patch": lambda patch: None}.get(reason, lambda: None)
+    (hookop.on.delete if reason == "finalizer" else hookop.on.event)("configmaps", **MINE)(handler)
+    if reason == "related":
+        hookop.on.sync("widgets", id="sync", related={"secrets": lambda cache=None: None})(lambda: None)
     if reason == "cache":
         hookop.on.create("widgets")(lambda cache: None)
     cluster.create("configmaps", "other")

@@ -148,3 +148,21 @@ def test_two_copies_with_one_name_and_other_filters_stop_fighting_and_name_the_r
     cluster.delete("widgets", "w")
     cluster.wait_gone("widgets", "w")
     assert calls.of(("delete", "a")) and len(audit.writes("widgets")) < 60
+
+
+def test_an_object_that_was_left_to_a_twin_can_be_deleted_when_the_twin_is_gone(
+    cluster, run_operator, caplog, monkeypatch
+):
+    monkeypatch.setattr("hookop.reconciler.in_flight.ANOTHERS_CLEANUP_SECONDS", 0.5)
+    operators = {}
+    for team in "ab":
+        own = hookop.OperatorRegistry()
+        hookop.on.delete("widgets", id="delete", labels={"team": team}, registry=own)(lambda: None)
+        operators[team] = run_operator(own, webhook=False)
+    cluster.create("widgets", "w", metadata={"labels": {"team": "a"}})
+    logged(caplog, "Not released again")
+    cluster.wait_for("widgets", "w", lambda body: body.metadata["finalizers"])
+    operators["a"].stop()
+    cluster.delete("widgets", "w")
+    cluster.wait_gone("widgets", "w")
+    assert logged(caplog, "Released without cleanup")
