@@ -14,6 +14,7 @@ from hookop.controller.controller import Controller
 from hookop.testing import ApiError, Cluster, ControlPlane, RunningOperator, wait_until
 from tests.support.accounts import grant, rule, token_for
 from tests.support.crds import crd
+from tests.support.flow_control import no_seats
 from tests.support.objects import logged
 
 EVERYTHING = [rule("widgets widgets/status", "get list watch patch")]
@@ -269,23 +270,11 @@ def test_after_a_429_the_next_try_waits_as_long_as_it_is_told(
     sized("widgets")
     account = control_plane.write_kubeconfig(tmp_path / "config", {"token": token_for(cluster, "operator", EVERYTHING)})
     run_operator(registry, kubeconfig=str(account), webhook=False)
-    seats = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
-    subject = {"kind": "ServiceAccount", "serviceAccount": {"name": "operator", "namespace": cluster.namespace}}
-    writes = {"verbs": ["patch"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}
-    schema = {
-        "priorityLevelConfiguration": {"name": cluster.namespace},
-        "matchingPrecedence": 2,
-        "rules": [{"subjects": [subject], "resourceRules": [writes]}],
-    }
-    cluster.create("prioritylevelconfigurations", cluster.namespace, spec={"type": "Limited", "limited": seats})
-    cluster.create("flowschemas", cluster.namespace, spec=schema)
-    wait_until(lambda: cluster.get("flowschemas", cluster.namespace).get("status"))
     names = [f"w{number}" for number in range(20)]
-    for name in names:
-        cluster.create("widgets", name, spec={"size": 1})
-    # Even such a level lets one request through at a time, so it takes a crowd.
-    logged(caplog, "429")
-    cluster.delete("flowschemas", cluster.namespace)
+    with no_seats(cluster, "operator"):
+        for name in names:
+            cluster.create("widgets", name, spec={"size": 1})
+        logged(caplog, "429")
     for name in names:
         cluster.wait_converged("widgets", name)
     delays = [record.args[0] for record in caplog.records if "429" in record.getMessage()]

@@ -13,8 +13,8 @@ from hookop.kube import throttle
 from hookop.kube.client import Client
 from hookop.kube.credentials import DefaultLogin
 from hookop.kube.errors import ApiError
-from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
+from tests.support.flow_control import no_seats
 
 OBJECTS = 60
 
@@ -24,20 +24,8 @@ def crowded(control_plane, cluster, tmp_path):
     """The kubeconfig of an account whose patches have a priority level with no seats: one passes at a time."""
     rules = [rule("widgets widgets/status", "get list watch patch"), rule("leases", "*", "coordination.k8s.io")]
     user = {"token": token_for(cluster, "operator", [*rules, rule("events", "*", "")])}
-    seats = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
-    subject = {"kind": "ServiceAccount", "serviceAccount": {"name": "operator", "namespace": cluster.namespace}}
-    writes = {"verbs": ["patch"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}
-    schema = {
-        "priorityLevelConfiguration": {"name": cluster.namespace},
-        "matchingPrecedence": 2,
-        "rules": [{"subjects": [subject], "resourceRules": [writes]}],
-    }
-    cluster.create("prioritylevelconfigurations", cluster.namespace, spec={"type": "Limited", "limited": seats})
-    cluster.create("flowschemas", cluster.namespace, spec=schema)
-    wait_until(lambda: cluster.get("flowschemas", cluster.namespace).get("status"))
-    yield str(control_plane.write_kubeconfig(tmp_path / "config", user, namespace=cluster.namespace))
-    cluster.delete("flowschemas", cluster.namespace)
-    cluster.delete("prioritylevelconfigurations", cluster.namespace)
+    with no_seats(cluster, "operator"):
+        yield str(control_plane.write_kubeconfig(tmp_path / "config", user, namespace=cluster.namespace))
 
 
 def test_the_operator_slows_down_as_a_whole_and_says_so_once(cluster, registry, run_operator, crowded, caplog):
