@@ -51,9 +51,9 @@ def update(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Calla
     return _declare(HandlerKind.UPDATE, resource, options, _options.UpdateOptions)
 
 
-def field(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Callable[[_F], _F]:
+def field(*resource: _Word, **options: Unpack[_options.FieldOptions]) -> Callable[[_F], _F]:
     """Like `update` with `field=`, but also run at creation where the field is set."""
-    return _declare(HandlerKind.FIELD, resource, options, _options.UpdateOptions)
+    return _declare(HandlerKind.FIELD, resource, options, _options.FieldOptions)
 
 
 def delete(*resource: _Word, **options: Unpack[_options.DeleteOptions]) -> Callable[[_F], _F]:

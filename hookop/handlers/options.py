@@ -77,7 +77,11 @@ class HandlerOptions(ObjectOptions, _Retrying):
     pass
 
 
-class UpdateOptions(HandlerOptions, _Transition, total=False):
+class FieldOptions(HandlerOptions, _Transition, total=False):
+    pass
+
+
+class UpdateOptions(FieldOptions, total=False):
     ignore_labels: Collection[str] | None
     """Keys, or prefixes that end in `*`. A change to these is none to this handler."""
     ignore_annotations: Collection[str] | None
