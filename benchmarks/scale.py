@@ -11,7 +11,7 @@ import time
 from benchmarks.rig import ITEMS, in_parallel, item, rig
 from hookop.core.annotations import Identity
 from hookop.core.resources import MUTATING
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 
 
 def percentile(values, share):

@@ -15,7 +15,8 @@ from hookop.core.documents import Object, TooDeepError, annotations_of, encode_w
 from hookop.core.progress import Progress
 from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot
-from hookop.core.status import HandlerState, status_from
+from hookop.core.status import HandlerState
+from hookop.core.verdict import status_from
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.types import Body, Patch
 from hookop.logs import ObjectLogger

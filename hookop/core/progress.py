@@ -85,6 +85,8 @@ class Progress:
     deletion: Mapping[str, Record] = field(default_factory=dict)
     bases: Mapping[str, Baseline] = field(default_factory=dict, compare=False)
     """By digest, so equal bases are stored once. The records name them, so they add nothing to equality."""
+    api_version: str | None = field(default=None, compare=False)
+    """That of the object when it was last written, so that a reader can look at the same one."""
 
 
 @dataclass(frozen=True, slots=True)

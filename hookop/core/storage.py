@@ -132,6 +132,7 @@ def _bare(records: Mapping[str, Record]) -> dict[str, Record]:
 def _content(progress: Progress) -> Object:
     used = dict.fromkeys(record.base for record in progress.handlers.values() if record.base)
     return present(
+        apiVersion=progress.api_version,
         created=progress.created,
         ignored=progress.ignored,
         rerun=progress.rerun,
@@ -191,6 +192,7 @@ def _progress(uid: str, content: Object) -> Progress:
         raise ValueError("a record names a base that is not there")
     return Progress(
         uid=uid,
+        api_version=optional(content.get("apiVersion"), str),
         created=typed(content.get("created", False), bool),
         ignored=typed(content.get("ignored", False), bool),
         rerun=optional(content.get("rerun"), str),

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from hookop.core import storage
@@ -249,6 +250,8 @@ class _Reconciliation:
         return self._state.offered == (progress, self._snapshot.progress_text) or self._stored == progress
 
     def _offer(self, progress: Progress, reply: ReconcileReply) -> None:
+        if progress.api_version != (version := self._snapshot.body["apiVersion"]):
+            progress = replace(progress, api_version=version)
         text = reply.annotations[self._snapshot.keys.progress] = storage.dump(progress, self._writes + 1, self._room())
         self._state.offered, self._state.contested = (progress, text), hash(self._snapshot.progress_text)
 

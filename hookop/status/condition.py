@@ -7,7 +7,8 @@ from hookop.assembly import Context
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
-from hookop.core.status import ObjectState, ObjectStatus, status_of
+from hookop.core.status import ObjectState, ObjectStatus
+from hookop.core.verdict import status_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.kube.client import timestamp
 from hookop.kube.errors import ApiError, KubeError

@@ -13,7 +13,8 @@ from hookop.core.declarations import Declared
 from hookop.core.documents import Object, annotations_of
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
-from hookop.core.status import ObjectState, status_of
+from hookop.core.status import ObjectState
+from hookop.core.verdict import status_of
 from hookop.errors import RequestError
 from hookop.kube import pages
 from hookop.kube.client import Client

@@ -11,7 +11,8 @@ from hookop.core.documents import Object, version_of
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.status import ObjectState, ObjectStatus, status_from
+from hookop.core.status import ObjectState, ObjectStatus
+from hookop.core.verdict import status_from
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Observer
 from hookop.part import Part

@@ -10,7 +10,8 @@ from typing import Any, Self
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
-from hookop.core.status import ObjectStatus, status_of
+from hookop.core.status import ObjectStatus
+from hookop.core.verdict import status_of
 from hookop.handlers.types import Body
 from hookop.kube.apply import apply_manifests
 from hookop.kube.client import JSON, MERGE_PATCH, Client, Query

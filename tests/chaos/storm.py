@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hookop.core.annotations import Identity
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.kube.errors import ApiError, KubeError
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, wait_until

@@ -9,7 +9,7 @@ import pytest
 import hookop
 from hookop.controller.controller import Controller
 from hookop.core.annotations import Identity
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
 from tests.support.children import config_map, from_spec, uid_of, values, wait_for_error

@@ -27,8 +27,8 @@ from hookop.core.essence import field_key, parse_field
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.core.stamp import stamp
-from hookop.core.status import status_of
 from hookop.core.sync_status import SyncStatus
+from hookop.core.verdict import status_of
 from hookop.status.reports import ObjectReport
 from tests.support.objects import PROGRESS
 

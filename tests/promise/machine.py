@@ -17,7 +17,8 @@ from hookop.core.annotations import Identity
 from hookop.core.documents import annotations_of, merged
 from hookop.core.essence import scope
 from hookop.core.stamp import stamp
-from hookop.core.status import ObjectState, status_of
+from hookop.core.status import ObjectState
+from hookop.core.verdict import status_of
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
 from hookop.protocol import LoopReport, ReconcileRequest

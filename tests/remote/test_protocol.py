@@ -8,7 +8,7 @@ import hookop
 from hookop.core.annotations import Identity
 from hookop.core.documents import merged
 from hookop.core.resources import Resource
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.errors import OperatorError
 from hookop.reconciler.reconciler import Reconciler
 from hookop.remote.decorator_controllers import Hooks, decorator_controllers

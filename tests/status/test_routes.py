@@ -11,7 +11,7 @@ import pytest
 import hookop
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.handlers.catalog import Catalog
 from hookop.kube.client import Client
 from hookop.kube.credentials import DefaultLogin

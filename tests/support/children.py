@@ -1,7 +1,7 @@
 """Manifests for sync handlers to return, and ways to look at what became of them."""
 
 from hookop.core.annotations import Identity
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.testing import wait_until
 
 

@@ -1,7 +1,7 @@
 """Reading what an operator has stored."""
 
 from hookop.core.annotations import Identity
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.testing import wait_until
 
 PROGRESS, SEQ, FINALIZER = "hookop.dev/progress", "hookop.dev/seq", "hookop.dev/finalizer"

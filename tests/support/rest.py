@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from hookop.core.annotations import Identity
-from hookop.core.status import status_of
+from hookop.core.verdict import status_of
 from hookop.testing import wait_until
 
 
