@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 IMAGE_PYTHON := $(shell sed -n 's/^ARG PYTHON_VERSION=//p' Dockerfile)
 
-.PHONY: demo test test-image-python lint format api chaos bench lock
+.PHONY: demo test test-image-python lint format api verify chaos bench lock
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py
@@ -32,6 +32,9 @@ format: $(VENV)/.installed
 
 api: $(VENV)/.installed
 	$(BIN)/python api/generate.py
+
+verify: $(VENV)/.installed
+	$(BIN)/python -m tests.promise.verify
 
 chaos: $(VENV)/.installed
 	$(BIN)/python -m tests.chaos.storm --objects 500 --edits 10000 --seed $(SEED)

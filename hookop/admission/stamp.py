@@ -34,8 +34,10 @@ def _answer(state: ServerState, review: Review) -> Response:
     if review.new.get("kind") == "Binding":  # its annotations would be copied to the Pod
         return review.answer()
     handlers = context.catalog.for_object(review.new) if (context := state.replica.context) else None
+    fields = handlers.fields if handlers else ()
+    writes_status = handlers is not None and "status" not in handlers.resource.subresources
     try:
-        result = stamp(state.identity, handlers.fields if handlers else (), review.old, review.new)
+        result = stamp(state.identity, fields, review.old, review.new, writes_status=writes_status)
     except TooDeepError as error:
         return review.answer(warnings=[f"hookop will not handle this object: {error}"])
     return review.answer(result.operations(review.new), result.warnings)

@@ -32,11 +32,17 @@ class Keys:
     progress: str
     rerun: str
     sync: str
+    writer: str
     finalizer: str
 
     @property
     def annotations(self) -> tuple[str, ...]:
-        return self.seq, self.field_seqs, self.progress, self.rerun, self.sync
+        return *self.state, self.rerun, self.writer
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """Those that say what has been handled."""
+        return self.seq, self.field_seqs, self.progress, self.sync
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +77,8 @@ class Identity:
 def _keys(identity: Identity, infix: str) -> Keys:
     stem = f"{identity.prefix}/{infix}"
     finalizer = identity.custom_finalizer or f"{identity.prefix}/finalizer"
-    return Keys(f"{stem}seq", f"{stem}field-seqs", f"{stem}progress", f"{stem}rerun", f"{stem}sync", finalizer)
+    seq, field_seqs, progress = f"{stem}seq", f"{stem}field-seqs", f"{stem}progress"
+    return Keys(seq, field_seqs, progress, f"{stem}rerun", f"{stem}sync", f"{stem}writer", finalizer)
 
 
 def is_hookop_key(key: str) -> bool:

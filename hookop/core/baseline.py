@@ -35,10 +35,18 @@ class Baseline:
     hidden: tuple[tuple[Path, str], ...] = ()
     """The path and digest of each value that was taken out."""
 
+    @classmethod
+    def lost(cls, known_digest: str) -> "Baseline":
+        """One of which no more is known than its digest."""
+        return cls(None, (((), known_digest),))
+
     def restore(self, uid: str, current: Any) -> Any:
         """The old value. A hidden part is known again where the current one has the same digest."""
         found = {path: lookup(current, path) for path, _ in self.hidden}
-        known = {path: found[path] if digest(uid, found[path]) == was else UNKNOWN for path, was in self.hidden}
+        known = {
+            path: found[path] if digest(uid, found[path]) == was else _unknown_like(found[path])
+            for path, was in self.hidden
+        }
         return replaced(self.value, known)
 
     def hiding(self, uid: str, paths: Iterable[Path]) -> "Baseline":
@@ -58,3 +66,14 @@ class Baseline:
     def without_levels_below(self, uid: str, depth: int) -> "Baseline":
         paths = {path[:depth]: None for path, _ in leaves(self.value) if len(path) > depth}
         return self.hiding(uid, paths)
+
+
+def has_unknown(value: Any) -> bool:
+    return any(leaf is UNKNOWN for _, leaf in leaves(value))
+
+
+def _unknown_like(current: Any) -> Any:
+    """With the keys of the current value, so that `old["spec"]["size"]` works wherever `new["spec"]["size"]` does."""
+    if isinstance(current, dict) and current:
+        return {key: _unknown_like(value) for key, value in current.items()}
+    return UNKNOWN

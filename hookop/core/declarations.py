@@ -34,6 +34,10 @@ class Declared(Protocol):
     def filters_differ(self) -> bool:
         """An object can match it for updates without matching it for creation."""
 
+    @property
+    def judges_old(self) -> bool:
+        """Whether it runs can depend on a value that an unfinished attempt has left behind."""
+
 
 class Filters(Protocol):
     """The handlers' filters, as they judge one snapshot."""
@@ -46,5 +50,11 @@ class Filters(Protocol):
 
     def follow(self, handler: Any) -> bool:
         """Whether the object concerns this handler at all, now or at its next change."""
+
+    def read_status(self, handler: Any) -> bool:
+        """Whether more of the object than its essence may decide `select`."""
+
+    def read_outside(self, handler: Any) -> tuple[str, ...]:
+        """The arguments that may decide `select` and that the object does not hold."""
 
     def need_finalizer(self, handler: Any) -> bool: ...

@@ -46,7 +46,8 @@ class Ledger:
     def note(self, run: Run[Any], attempts: Attempts) -> None:
         record = self.record(run)
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
-            record = replace(record, attempts=attempts, owes_create=False, base=record.base and run.view.digest)
+            base = record.base and run.view.digest
+            record = replace(record, attempts=attempts, owes_create=False, base=base, tried=())
             if record.base:
                 self._bases[record.base] = self._snapshot.base(run.view)
         else:
@@ -54,7 +55,7 @@ class Ledger:
         self._book(run.reason)[run.handler.id] = record
         if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
             self._resumed.update(self._plan.resumes)
-        elif attempts.unfinished:
+        elif attempts.unfinished or (run.reason is Reason.RESUME and record.troubled):
             self._resumed.discard(run.handler.id)
         else:
             self._resumed.add(run.handler.id)
@@ -68,7 +69,7 @@ class Ledger:
         """Rule 4: what the pass's own writes do to a scope neither ends a wait nor revives a failure."""
         for book in (self._handlers, self._deletion, self._resuming):
             for key, record in book.items():
-                if record.attempts.state not in (State.RETRYING, State.FAILED):
+                if not record.troubled:
                     continue
                 before, after = self._snapshot.view(record.path, key), patched.view(record.path, key)
                 if before.digest != after.digest and not record.has_news(before):
@@ -78,7 +79,7 @@ class Ledger:
         """Every record that a change to its scope could make due."""
         for book in (self._handlers, self._deletion, self._resuming):
             for key, record in book.items():
-                if record.base or record.attempts.state in (State.RETRYING, State.FAILED):
+                if record.base or record.troubled:
                     yield key, record
 
     def take_for_echo(self, key: str, record: Record, digest: str) -> None:
@@ -89,8 +90,11 @@ class Ledger:
     @property
     def progress(self) -> Progress:
         created = self._start.created or not (self._snapshot.terminating or self.tally(Reason.CREATE).left)
+        troubled = {key: record for key, record in self._resuming.items() if record.troubled}
+        resumes = {key: each for key, each in {**self._start.resumes, **troubled}.items() if key not in self._resumed}
         return replace(
             self._start,
+            resumes=resumes,
             created=created,
             handlers=dict(self._handlers),
             deletion=dict(self._deletion),
@@ -104,7 +108,7 @@ class Ledger:
     @property
     def needs_finalizer(self) -> bool:
         if self._snapshot.terminating:
-            return self.tally(Reason.DELETE).left > 0
+            return self._plan.held_back or self.tally(Reason.DELETE).left > 0
         return self._plan.needs_finalizer
 
     def tally(self, reason: Reason) -> Tally:

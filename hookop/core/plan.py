@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from hookop.core.annotations import Rerun
+from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared, Filters, Reason
-from hookop.core.progress import Progress, Record, State
+from hookop.core.progress import UNKNOWN_VALUE, Progress, Record, Skip, State
 from hookop.core.records import IDLE, align, attempting, triggered
 from hookop.core.snapshot import Snapshot, View
 
@@ -50,6 +51,8 @@ class Plan(Generic[H]):
     wake_at: float | None = None
     involved: dict[Reason, list[str]] = field(default_factory=dict)
     """The handlers that are running or waiting, by reason."""
+    held_back: bool = False
+    """A delete handler's filters leave it out, and what this pass stores may let it in."""
     settled: bool = True
     """No stored handler is behind, whether or not its filters match."""
 
@@ -68,6 +71,8 @@ class _Planner(Generic[H]):
         self.records: dict[str, Record] = {}
         self.bases = dict(self.progress.bases)
         self.claimed: set[str] = set()
+        self.resumes: dict[str, Record] = {}
+        self.asked_to_resume: set[str] = set()
 
     def life(self) -> Plan[H]:
         if not any(map(self.filters.follow, self.handlers)):
@@ -87,7 +92,9 @@ class _Planner(Generic[H]):
         self._consider_resumes()
         self._protect_bystanders()
 
-        self.plan.progress = replace(self.progress, created=created, handlers=self.records, bases=self.bases)
+        self.plan.progress = replace(
+            self.progress, created=created, handlers=self.records, resumes=self.resumes, bases=self.bases
+        )
         self.plan.needs_finalizer = any(map(self.filters.need_finalizer, self._declared(Reason.DELETE)))
         if self.plan.needs_finalizer and not self.situation.has_finalizer:
             self.plan.store_first = True
@@ -111,6 +118,7 @@ class _Planner(Generic[H]):
             if record and (record.attempts.state is State.SUCCEEDED or not record.behind(view)):
                 continue
             if not self.filters.select(handler, Reason.DELETE, view.value):
+                self.plan.held_back = True
                 continue
             self.plan.needs_finalizer = True
             if self._is_due(handler, Reason.DELETE, record, view):
@@ -129,8 +137,10 @@ class _Planner(Generic[H]):
         if self.stored is None:
             return replace(progress, rerun=rerun.token)  # it came with a copy
         for handler in self._declared(Reason.RESUME):
-            if handler.id in rerun.ids:
+            record = self.plan.resumes.get(handler.id)
+            if handler.id in rerun.ids or (rerun.wants_default_set and record and record.troubled):
                 self.plan.resumes[handler.id] = None
+                self.asked_to_resume.add(handler.id)
         return triggered(progress, rerun)
 
     def _consider_creation(self, handler: H) -> None:
@@ -139,43 +149,53 @@ class _Planner(Generic[H]):
             return
         owed = record.creation_owed(view)
         self.plan.settled &= not owed
-        if not self.filters.select(handler, Reason.CREATE, None):
-            if owed:
-                self._skip(handler)
-        elif not owed:
+        if owed:
+            self._ask_filters(handler, Reason.CREATE)
+        elif self.filters.select(handler, Reason.CREATE, None):
             self.claimed.add(handler.id)  # rule 6: failed for good, and no update until it has succeeded
-        elif self.filters.accept(handler, Reason.CREATE, None):
-            self._schedule(handler, Reason.CREATE, None)
-        else:
-            self._pass_over(handler)
 
     def _consider_update(self, handler: H, created: bool) -> None:
         record, view = self.records[handler.id], self._view(handler)
         if not record.behind(view):  # rule 1
+            if record.skipped and not record.creation_owed(view):  # an edit has taken back what it was skipped for
+                self.records[handler.id] = replace(record, skipped=None)
             return
         self.plan.settled = False
-        if not created:
-            return
-        assert record.base
-        old = self.bases[record.base].restore(self.snapshot.uid, view.value)
-        if not self.filters.select(handler, Reason.UPDATE, old):
-            self._skip(handler)
-        elif self.filters.accept(handler, Reason.UPDATE, old):
-            self._schedule(handler, Reason.UPDATE, old)
-        else:
-            self._pass_over(handler)
+        if created:
+            self._ask_filters(handler, Reason.UPDATE)
+
+    def _ask_filters(self, handler: H, reason: Reason) -> None:
+        """Rule 8. An attempt that may have acted counts as applied, so the change from its value counts too."""
+        record, view = self.records[handler.id], self._view(handler)
+
+        def value(key: str | None) -> Any:
+            return self.bases[key].restore(self.snapshot.uid, view.value) if key else None
+
+        base, selected = record.base if reason is Reason.UPDATE else None, False
+        for key in (base, *(key for key in reversed(record.tried) if key not in (base, view.digest))):
+            old = value(key)
+            if self.filters.select(handler, reason, old):
+                selected = True
+                if self.filters.accept(handler, reason, old):
+                    return self._schedule(handler, reason, value(base) if key == UNKNOWN_VALUE else old)
+        return self._pass_over(handler) if selected else self._skip(handler)
 
     def _consider_resumes(self) -> None:
         busy = {key for keys in self.plan.involved.values() for key in keys}
         for handler in self._declared(Reason.RESUME):
-            if handler.id not in self.plan.resumes or handler.id in busy:
+            if handler.id not in self.plan.resumes:
                 continue
             view, record = self._view(handler), self.plan.resumes[handler.id]
-            if self.filters.select(handler, Reason.RESUME, view.value) and self._is_due(
-                handler, Reason.RESUME, record, view
-            ):
-                self.plan.resumes[handler.id] = attempting(record, view)
+            shown = self.progress.resumes.get(handler.id)
+            if handler.id in busy:
+                record = shown
+            elif not self.filters.select(handler, Reason.RESUME, view.value):
+                continue
+            elif (not record or record.behind(view)) and self._is_due(handler, Reason.RESUME, record, view):
+                record = self.plan.resumes[handler.id] = attempting(record, view)
                 self.plan.runs.append(Run(handler, Reason.RESUME, view, view.value))
+            if record and (shown or record.troubled or handler.id in self.asked_to_resume):
+                self.resumes[handler.id] = record
 
     def _schedule(self, handler: H, reason: Reason, old: Any) -> None:
         record, view = self.records[handler.id], self._view(handler)
@@ -209,7 +229,12 @@ class _Planner(Generic[H]):
 
     def _mark(self, handler: H, reason: Reason) -> None:
         """Rule 2. A write of our own also shuts out any that an earlier process left on its way."""
-        self.records[handler.id] = attempting(self.records[handler.id], self._view(handler))
+        view = self._view(handler)
+        record = self.records[handler.id] = attempting(self.records[handler.id], view)
+        if handler.judges_old and record.base:
+            self.records[handler.id] = record.having_tried(view.digest)
+            self.bases[view.digest] = self.snapshot.base(view)
+            self.bases.setdefault(UNKNOWN_VALUE, Baseline.lost(UNKNOWN_VALUE))
         if self.situation.inherited or not self._shown_behind(handler, reason):
             self.plan.store_first = True
 
@@ -218,9 +243,15 @@ class _Planner(Generic[H]):
         view = self._view(handler)
         was = self.stored.handlers.get(handler.id) if self.stored else None
         creating = reason is Reason.CREATE and not handler.filters_differ
+        if handler.judges_old and not (was and view.digest in was.tried):
+            return False
         if was is None or was.path != handler.path:
-            return creating and (not handler.creates_only_when_set or (self.stored is None and view.seq > 0))
-        if view.seq > was.seq and was.echo is None:
+            first = self.stored is None  # any other progress would read as converged without this handler
+            return creating and first and (not handler.creates_only_when_set or view.seq > 0)
+        # A counter that was zero is absent, and a rollback that removes it again leaves no writer to tell by.
+        if was.skipped and not 0 < was.skipped.seq < self.snapshot.seq:
+            return False
+        if view.seq > was.seq > 0 and was.echo is None:
             return True
         if was.base and was.moved(view) and not all(sub.unfinished for sub in was.subs.values()):
             return False  # a revert would make the finished sub-handlers look current again
@@ -228,7 +259,11 @@ class _Planner(Generic[H]):
 
     def _skip(self, handler: H) -> None:
         """Rule 8: it keeps its record, and runs when its filters match."""
-        self.records[handler.id] = replace(self.records[handler.id], skipped=self.snapshot.view().digest)
+        record, snapshot = self.records[handler.id], self.snapshot
+        status = snapshot.status_digest if self.filters.read_status(handler) else None
+        skip = Skip(snapshot.view().digest, snapshot.seq, status, self.filters.read_outside(handler))
+        if record.skipped != replace(skip, seq=0):  # as an earlier release stored it, which is worth no write
+            self.records[handler.id] = replace(record, skipped=skip)
 
     def _pass_over(self, handler: H) -> None:
         """Rule 8: this change is not for it, so its base moves on."""

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from hookop.core.baseline import Baseline
 from hookop.core.documents import Path
-from hookop.core.snapshot import View
+from hookop.core.snapshot import Snapshot, View
 
 # The log has the whole error; progress has many records to fit.
 _MAX_ERROR_LENGTH = 400
@@ -14,6 +14,11 @@ _MAX_ERROR_LENGTH = 400
 _FREE_RETRIES = 10
 # Keeps an infinite delay storable.
 _MAX_DELAY = 10 * 365 * 86_400.0
+# More half-applied values than this in a row are taken for one that is not known.
+_MAX_TRIED = 4
+
+UNKNOWN_VALUE = "?"
+"""In place of a digest: a value that an attempt may have acted on, of which nothing is known."""
 
 
 class State(StrEnum):
@@ -43,6 +48,24 @@ class Attempts:
         return self.state is State.RETRYING and self.due is not None and self.due > now
 
 
+@dataclass(frozen=True, slots=True)
+class Skip:
+    """What a handler's filters went by when they kept it from running, so that a reader can tell if they still do."""
+
+    digest: str
+    """Of the essence."""
+    seq: int = 0
+    """Zero where there was none, or it was not recorded."""
+    status: str | None = None
+    """The snapshot's `status_digest`, if they read more than the essence."""
+    outside: tuple[str, ...] = ()
+    """The arguments that they read and that the object does not hold: indices and `cache`."""
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        same = self.digest == snapshot.view().digest and self.seq in (0, snapshot.seq)
+        return same and (self.status is None or self.status == snapshot.status_digest)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
     path: Path = ()
@@ -55,9 +78,27 @@ class Record:
     owes_create: bool = False
     echo: str | None = None
     """The digest that the operator's own patches give the scope; seeing it is no news."""
-    skipped: str | None = None
-    """The essence's digest when the filters last kept this handler from running."""
+    skipped: Skip | None = None
+    tried: tuple[str, ...] = ()
+    """Keys into the bases: what attempts since the last success may have applied. Only filters on `old` need them."""
     subs: Mapping[str, Attempts] = field(default_factory=dict)
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """All its keys into the bases."""
+        return (self.base, *self.tried) if self.base else ()
+
+    @property
+    def troubled(self) -> bool:
+        return self.attempts.state in (State.RETRYING, State.FAILED)
+
+    def having_tried(self, key: str) -> "Record":
+        if key in self.tried:
+            return self
+        tried = (*self.tried, key)
+        if len(tried) > _MAX_TRIED:
+            tried = tuple(dict.fromkeys((UNKNOWN_VALUE, *tried[1 - _MAX_TRIED :])))
+        return replace(self, tried=tried)
 
     def moved(self, view: View) -> bool:
         """The number catches what values hide (A, B, A); the digest, what no webhook stamped."""
@@ -83,6 +124,10 @@ class Progress:
     rerun: str | None = None
     handlers: Mapping[str, Record] = field(default_factory=dict)
     deletion: Mapping[str, Record] = field(default_factory=dict)
+    resumes: Mapping[str, Record] = field(default_factory=dict)
+    """Only for readers, and only of those that have failed or been triggered, so that a restart writes nothing."""
+    dropped: Mapping[str, Record] = field(default_factory=dict)
+    """Of handlers that are no longer declared, the newest last. One that comes back goes on from here."""
     bases: Mapping[str, Baseline] = field(default_factory=dict, compare=False)
     """By digest, so equal bases are stored once. The records name them, so they add nothing to equality."""
     api_version: str | None = field(default=None, compare=False)

@@ -1,6 +1,6 @@
 """One record for each declared handler: the stored ones, and what a handler without one starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hookop.core.annotations import Rerun
@@ -12,41 +12,38 @@ from hookop.core.snapshot import Snapshot, View
 
 IDLE = Attempts(state=State.IDLE)
 
+# Each release may drop a few ids, and progress has to stay small.
+_MAX_DROPPED = 32
+
 
 def align(snapshot: Snapshot, stored: Progress | None, handlers: Sequence[Declared]) -> Progress:
-    """Progress with a record for exactly the declared create and update handlers."""
+    """Progress with a record for exactly the declared create and update handlers (rule 11)."""
     progress = stored or Progress(uid=snapshot.uid)
     declared = [h for h in handlers if Reason.CREATE in h.reasons or Reason.UPDATE in h.reasons]
     paths = {handler.id: handler.path for handler in declared}
-    # A rename must not lose the change that the old name still owed.
-    orphans = [
-        record
-        for key, record in progress.handlers.items()
-        if paths.get(key) != record.path and record.base and record.behind(snapshot.view(record.path, key))
-    ]
-    records, bases = {}, dict(progress.bases)
+    leaving = {key: record for key, record in progress.handlers.items() if paths.get(key) != record.path}
+    records = {}
     for handler in declared:
-        view, record = snapshot.view(handler.path, handler.id), progress.handlers.get(handler.id)
-        if record is None or record.path != handler.path:
-            record = _first_record(handler, view, progress.created, orphans)
+        record = progress.handlers.get(handler.id)
+        if record is None or handler.id in leaving:
+            records[handler.id] = _newcomer(snapshot, progress, handler, leaving)
         else:
-            record = _redeclared(handler, record)
-        records[handler.id] = record
-        if record.base and record.base not in bases:
-            unknown = Baseline(None, (((), record.base),))
-            bases[record.base] = snapshot.base(view) if record.base == view.digest else unknown
-        elif record.base and snapshot.redact:  # the path may have been declared secret since
-            base = bases[record.base]
-            bases[record.base] = base.hiding(snapshot.uid, secret_paths(base.value, view.path, snapshot.redact))
-    return replace(progress, handlers=records, bases=bases, ignored=False)
+            records[handler.id] = _redeclared(handler, record)
+    dropped = progress.dropped
+    if leaving or not dropped.keys().isdisjoint(paths):
+        dropped = {**dropped, **{key: _remains(record) for key, record in leaving.items()}}
+        kept = [(key, each) for key, each in dropped.items() if key not in paths and (each.base or each.owes_create)]
+        dropped = dict(kept[-_MAX_DROPPED:])
+    resumes = progress.resumes and {h.id: progress.resumes[h.id] for h in handlers if h.id in progress.resumes}
+    bases = _bases(snapshot, progress.bases, {**dropped, **records})
+    return replace(progress, handlers=records, dropped=dropped, resumes=resumes, bases=bases, ignored=False)
 
 
 def triggered(progress: Progress, rerun: Rerun) -> Progress:
     """Progress in which the handlers that a new rerun token asks for are unfinished."""
 
     def asked(key: str, record: Record) -> bool:
-        troubled = record.attempts.state in (State.FAILED, State.RETRYING)
-        return key in rerun.ids or (rerun.wants_default_set and (troubled or record.base is not None))
+        return key in rerun.ids or (rerun.wants_default_set and (record.troubled or record.base is not None))
 
     handlers = {
         key: replace(record, attempts=Attempts(), subs={}, owes_create=record.owes_create or not record.base)
@@ -58,11 +55,13 @@ def triggered(progress: Progress, rerun: Rerun) -> Progress:
         for key, record in progress.deletion.items()
         if asked(key, record) and record.attempts.state is not State.SUCCEEDED
     }
+    resumes = {key: replace(each, attempts=Attempts()) for key, each in progress.resumes.items() if asked(key, each)}
     return replace(
         progress,
         rerun=rerun.token,
         handlers={**progress.handlers, **handlers},
         deletion={**progress.deletion, **deletion},
+        resumes={**progress.resumes, **resumes},
     )
 
 
@@ -83,25 +82,61 @@ def succeeded_subs(record: Record) -> dict[str, Attempts]:
     return {key: sub for key, sub in record.subs.items() if sub.state is State.SUCCEEDED}
 
 
-def _first_record(handler: Declared, view: View, created: bool, orphans: Sequence[Record]) -> Record:
+def _newcomer(snapshot: Snapshot, progress: Progress, handler: Declared, leaving: Mapping[str, Record]) -> Record:
+    """The record of an id that has none. It may be a new name for one that is `leaving`, and owes what that did."""
+    view, earlier = snapshot.view(handler.path, handler.id), progress.dropped.get(handler.id)
+    if earlier and earlier.path == handler.path:
+        record = _redeclared(handler, earlier)
+    else:
+        record = _first_record(handler, view, progress.created)
+    if Reason.CREATE in handler.reasons and any(other.owes_create for other in leaving.values()):
+        record = replace(record, owes_create=record.owes_create or not record.base)
+    if not record.base:
+        return record
+
+    def owes(key: str, other: Record) -> bool:
+        now = snapshot.view(other.path, key)
+        if key in leaving:
+            return other.behind(now) or other.troubled or other.owes_create
+        return other.path == handler.path and other.has_news(now) and not other.skipped  # an edit that none has handled
+
+    owing = [other for key, other in progress.handlers.items() if other.base and owes(key, other)]
+    alike = [other for other in owing if other.path == handler.path]
+    if alike and not record.behind(view):
+        record = replace(record, base=alike[0].base)
+    for key in (key for other in alike for key in other.tried):
+        record = record.having_tried(key)
+    return replace(record, attempts=Attempts()) if owing else record
+
+
+def _first_record(handler: Declared, view: View, created: bool) -> Record:
     follows = Reason.UPDATE in handler.reasons
     if handler.creates_only_when_set:
         # A counter without a value: the field was set, and a lost attempt may have acted on it.
         owes_create = not created and (view.value is not None or view.seq > 0)
     else:
         owes_create = Reason.CREATE in handler.reasons and (follows or not created)
-    base, attempts = view.digest if follows else None, IDLE
-    if follows and orphans:
-        base = next((orphan.base for orphan in orphans if orphan.path == view.path), base)
-        attempts = Attempts()
-    return Record(
-        path=view.path,
-        seq=view.seq,
-        digest=view.digest,
-        attempts=attempts,
-        base=base,
-        owes_create=owes_create,
-    )
+    base = view.digest if follows else None
+    return Record(path=view.path, seq=view.seq, digest=view.digest, attempts=IDLE, base=base, owes_create=owes_create)
+
+
+def _remains(record: Record) -> Record:
+    """As much of a dropped handler's record as says whether it has work left."""
+    owed = record.attempts.unfinished or record.troubled
+    return replace(record, attempts=Attempts() if owed else IDLE, subs={}, echo=None, skipped=None)
+
+
+def _bases(snapshot: Snapshot, stored: Mapping[str, Baseline], records: Mapping[str, Record]) -> dict[str, Baseline]:
+    bases = dict(stored)
+    for handler_id, record in records.items():
+        for key in record.values:
+            if key not in bases:
+                view = snapshot.view(record.path, handler_id)
+                bases[key] = snapshot.base(view) if key == view.digest else Baseline.lost(key)
+            elif snapshot.redact:  # the path may have been declared secret since
+                secret = secret_paths(bases[key].value, record.path, snapshot.redact)
+                bases[key] = bases[key].hiding(snapshot.uid, secret)
+    return bases
 
 
 def _redeclared(handler: Declared, record: Record) -> Record:
@@ -111,5 +146,5 @@ def _redeclared(handler: Declared, record: Record) -> Record:
     if Reason.UPDATE in handler.reasons:
         return record if record.base else replace(record, base=record.digest)
     if record.base:
-        return replace(record, base=None, attempts=record.attempts if record.owes_create else IDLE)
+        return replace(record, base=None, tried=(), attempts=record.attempts if record.owes_create else IDLE)
     return record

@@ -1,8 +1,9 @@
 """The stored format of progress (docs/stored-format.md), and how it is made to fit."""
 
 import base64
+import contextlib
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -10,8 +11,8 @@ import orjson
 
 from hookop.core.annotations import MAX_ANNOTATION_BYTES
 from hookop.core.baseline import Baseline
-from hookop.core.documents import MAX_DEPTH, Object, Path, deeper_than
-from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.documents import MAX_DEPTH, Object, deeper_than
+from hookop.core.progress import Attempts, Progress, Record, Skip, State
 
 VERSION = 1
 
@@ -83,6 +84,14 @@ def own_writes(text: str | None, uid: str) -> int | None:
     return stored.writes if stored and stored.progress.uid == uid else None
 
 
+def own_ids(text: str | None, uid: str) -> Collection[str]:
+    """The ids that have records, as cheaply as `own_writes`; none where they cannot be read so."""
+    with contextlib.suppress(UnreadableProgressError):
+        if text and (progress := _load(text, MAX_ANNOTATION_BYTES).progress).uid == uid:
+            return {*progress.handlers, *progress.deletion}
+    return ()
+
+
 def _load(text: str, most_parsed: int) -> Stored:
     try:
         if len(text) > MAX_ANNOTATION_BYTES:
@@ -113,7 +122,7 @@ def _parsed(text: bytes) -> Any:
 
 
 def _ever_smaller(progress: Progress) -> Iterator[Progress]:
-    """Each step gives up old values, which only `old` and `diff` miss; the last gives up sub-handlers' records."""
+    """Each step gives up old values, which only `old` and `diff` miss; the last two give up records."""
     yield progress
     uid, bases = progress.uid, progress.bases
     for size in (16_384, 1024, 128):
@@ -122,7 +131,9 @@ def _ever_smaller(progress: Progress) -> Iterator[Progress]:
         cut = {key: base.without_levels_below(uid, depth) for key, base in bases.items()}
         progress = replace(progress, bases={key: b.without_values_over(uid, 128) for key, b in cut.items()})
         yield progress
-    yield replace(progress, handlers=_bare(progress.handlers), deletion=_bare(progress.deletion))
+    yield (progress := replace(progress, dropped={}))
+    bare = _bare(progress.handlers), _bare(progress.deletion), _bare(progress.resumes)
+    yield replace(progress, handlers=bare[0], deletion=bare[1], resumes=bare[2])
 
 
 def _bare(records: Mapping[str, Record]) -> dict[str, Record]:
@@ -130,7 +141,7 @@ def _bare(records: Mapping[str, Record]) -> dict[str, Record]:
 
 
 def _content(progress: Progress) -> Object:
-    used = dict.fromkeys(record.base for record in progress.handlers.values() if record.base)
+    used = [key for book in (progress.handlers, progress.dropped) for record in book.values() for key in record.values]
     return present(
         apiVersion=progress.api_version,
         created=progress.created,
@@ -138,7 +149,9 @@ def _content(progress: Progress) -> Object:
         rerun=progress.rerun,
         handlers={key: _dump_record(record) for key, record in progress.handlers.items()},
         deletion={key: _dump_record(record) for key, record in progress.deletion.items()},
-        bases={key: _dump_base(progress.bases[key]) for key in used},
+        resumes={key: _dump_record(record) for key, record in progress.resumes.items()},
+        dropped={key: _dump_record(record) for key, record in progress.dropped.items()},
+        bases={key: _dump_base(progress.bases.get(key) or Baseline.lost(key)) for key in dict.fromkeys(used)},
     )
 
 
@@ -152,10 +165,15 @@ def _dump_record(record: Record) -> Object:
             base=record.base,
             owesCreate=record.owes_create,
             echo=record.echo,
-            skipped=record.skipped,
+            tried=record.tried,
             subs={key: dump_attempts(attempts) for key, attempts in record.subs.items()},
         ),
+        **(_dump_skip(record.skipped) if record.skipped else {}),
     }
+
+
+def _dump_skip(skip: Skip) -> Object:
+    return present(skipped=skip.digest, skippedSeq=skip.seq, skippedStatus=skip.status, skippedOn=skip.outside)
 
 
 def dump_attempts(attempts: Attempts) -> Object:
@@ -198,22 +216,30 @@ def _progress(uid: str, content: Object) -> Progress:
         rerun=optional(content.get("rerun"), str),
         handlers=handlers,
         deletion={key: _record(record) for key, record in content.get("deletion", {}).items()},
+        resumes={key: _record(record) for key, record in content.get("resumes", {}).items()},
+        dropped={key: _record(record) for key, record in content.get("dropped", {}).items()},
         bases=bases,
     )
 
 
 def _record(record: Object) -> Record:
     return Record(
-        path=_path(record["field"]) if "field" in record else (),
+        path=_strings(record["field"]) if "field" in record else (),
         seq=count(record["seq"]),
         digest=typed(record["digest"], str),
         attempts=load_attempts(record),
         base=optional(record.get("base"), str),
         owes_create=typed(record.get("owesCreate", False), bool),
         echo=optional(record.get("echo"), str),
-        skipped=optional(record.get("skipped"), str),
+        skipped=_skip(record) if record.get("skipped") is not None else None,
+        tried=_strings(record["tried"]) if "tried" in record else (),
         subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
     )
+
+
+def _skip(record: Object) -> Skip:
+    status, outside = optional(record.get("skippedStatus"), str), _strings(record.get("skippedOn", []))
+    return Skip(typed(record["skipped"], str), count(record.get("skippedSeq", 0)), status, outside)
 
 
 def load_attempts(attempts: Object) -> Attempts:
@@ -228,14 +254,14 @@ def load_attempts(attempts: Object) -> Attempts:
 
 
 def _base(base: Object) -> Baseline:
-    hidden = tuple((_path(path), typed(digest, str)) for path, digest in base.get("hidden", ()))
+    hidden = tuple((_strings(path), typed(digest, str)) for path, digest in base.get("hidden", ()))
     if any(len(path) > MAX_DEPTH for path, _ in hidden):
         raise ValueError("a hidden value lies deeper than any object goes")
     return Baseline(base["value"], hidden)
 
 
-def _path(path: Any) -> Path:
-    return tuple(typed(key, str) for key in typed(path, list))
+def _strings(listed: Any) -> tuple[str, ...]:
+    return tuple(typed(each, str) for each in typed(listed, list))
 
 
 def count(value: Any) -> int:

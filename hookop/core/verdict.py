@@ -1,6 +1,6 @@
 """The verdict: where an object stands. Everything that says "converged" asks here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hookop.core import storage
@@ -13,6 +13,7 @@ from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.core.sync_status import SyncStatus
 from hookop.core.sync_verdict import with_sync
+from hookop.core.trust import Doubt
 
 
 def status_of(body: Object, identity: Identity, declared: Sequence[Declared] | None = None) -> ObjectStatus:
@@ -25,29 +26,34 @@ def status_of(body: Object, identity: Identity, declared: Sequence[Declared] | N
         return ObjectStatus(snapshot.seq, ObjectState.UNREADABLE, problem=str(error))
     except storage.UnreadableProgressError as error:
         return ObjectStatus(snapshot.seq, ObjectState.UNREADABLE, problem=f"{snapshot.keys.progress}: {error}")
-    progress = stored.progress if stored else None
-    if progress and declared is not None and not progress.ignored:
+    return status_from(snapshot, stored.progress if stored else None, declared)
+
+
+def status_from(
+    snapshot: Snapshot, progress: Progress | None, declared: Sequence[Declared] | None = None
+) -> ObjectStatus:
+    """Converged means that no handler is running or owed, and that the plan for this snapshot has no run."""
+    if doubt := Doubt.of(snapshot, progress, declared):
+        progress = doubt.progress
+    elif progress and declared is not None and not progress.ignored:
         progress = align(snapshot, progress, declared)
-    return status_from(snapshot, progress)
-
-
-def status_from(snapshot: Snapshot, progress: Progress | None) -> ObjectStatus:
-    found = replace(_of_progress(snapshot, progress), api_version=progress.api_version if progress else None)
+    found = _of_progress(snapshot, progress, doubt)
     synced = None if snapshot.terminating else SyncStatus.on(snapshot)
-    return with_sync(found, synced, snapshot) if synced else found
+    found = with_sync(found, synced, snapshot) if synced else found
+    return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
 
 
-def _of_progress(snapshot: Snapshot, progress: Progress | None) -> ObjectStatus:
+def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | None) -> ObjectStatus:
     if progress is None or (progress.ignored and not snapshot.has_finalizer):
         return ObjectStatus(snapshot.seq, ObjectState.UNHANDLED)
     rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))
     unseen = rerun if rerun and rerun.token != progress.rerun else None
-    before = progress.deletion if snapshot.terminating else progress.handlers
+    before = _shown(snapshot, progress)
     if unseen:
         progress = triggered(progress, unseen)
-    records = progress.deletion if snapshot.terminating else progress.handlers
     handlers = tuple(
-        _handler(snapshot, progress, key, record, asked=record is not before[key]) for key, record in records.items()
+        _handler(snapshot, progress, key, record, "it was triggered" if record is not before[key] else None, doubt)
+        for key, record in _shown(snapshot, progress).items()
     )
     states = {handler.state for handler in handlers}
     if HandlerState.FAILED in states:
@@ -60,26 +66,43 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None) -> ObjectStatus:
         state = ObjectState.BEHIND
     else:
         state = ObjectState.CONVERGED
-    return ObjectStatus(snapshot.seq, state, handlers)
+    unchecked = tuple(
+        f"Whether the filters of {each.id} still leave it out: they read {', '.join(skip.outside)}."
+        for each in handlers
+        if each.state is HandlerState.SKIPPED and (skip := each.record.skipped) and skip.outside
+    )
+    return ObjectStatus(snapshot.seq, state, handlers, unchecked=unchecked, api_version=progress.api_version)
 
 
-def _handler(snapshot: Snapshot, progress: Progress, key: str, record: Record, asked: bool) -> HandlerStatus:
-    view = snapshot.view(record.path, key)
-    state, because = HandlerState(record.attempts.state.value), None
-    runs_again = record.base or record.owes_create or (snapshot.terminating and state is not HandlerState.SUCCEEDED)
-    if asked:
-        because = "it was triggered"
-    elif record.skipped == snapshot.view().digest:
+def _shown(snapshot: Snapshot, progress: Progress) -> Mapping[str, Record]:
+    if snapshot.terminating:
+        return progress.deletion
+    return {**progress.handlers, **progress.resumes} if progress.resumes else progress.handlers
+
+
+def _handler(
+    snapshot: Snapshot, progress: Progress, key: str, record: Record, because: str | None, doubt: Doubt | None
+) -> HandlerStatus:
+    view, state = snapshot.view(record.path, key), HandlerState(record.attempts.state.value)
+    runs_once = snapshot.terminating or key in progress.resumes
+    runs_again = record.base or record.owes_create or (runs_once and state is not HandlerState.SUCCEEDED)
+    if because:
+        pass
+    elif record.skipped and record.skipped.holds(snapshot):
         state = HandlerState.SKIPPED
+    elif record.skipped and record.skipped.digest == snapshot.view().digest:
+        state, because = HandlerState.PENDING, "its filters have yet to see the object as it now stands"
     elif record.owes_create and record.attempts.state is State.IDLE:
         state, because = HandlerState.PENDING, "it has not run yet"
+    elif doubt and state is HandlerState.PENDING:
+        because = str(doubt)
     elif runs_again and record.has_news(view):
         state, because = HandlerState.PENDING, _news(record, view)
     elif state is HandlerState.PENDING:
         because = "it is running, or about to"
     elif state is HandlerState.RETRYING:
         because = "its last attempt failed"
-    if because and not (progress.created or record.owes_create or snapshot.terminating):
+    if because and not (progress.created or record.owes_create or runs_once):
         because += ", and it waits for creation to finish"
     return HandlerStatus(key, state, record, view.seq, because)
 

@@ -20,7 +20,7 @@ _MAX_SLUG = 56
 class Handler:
     """One function under all the decorators that give it one id (rule 6)."""
 
-    def __init__(self, declarations: Sequence[Declaration]) -> None:
+    def __init__(self, declarations: Sequence[Declaration], *, beside_sync: bool = False) -> None:
         for other in declarations[1:]:
             check_same_function(declarations[0], other)
         scopes = {each.scope for each in declarations if each.scope}
@@ -35,6 +35,11 @@ class Handler:
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
         self.creates_only_when_set = bool(creating) and all(d.kind is HandlerKind.FIELD for d in creating)
         self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
+        self.judges_old = any(d.filter.value is not None or d.filter.reads(("old", "diff")) for d in updating)
+        self.behind_filters = [*creating, *updating]
+        """The declarations whose filters can hold back work that is owed."""
+        self.beside_sync = beside_sync
+        """Its kind has sync handlers, which can make an object read as converged with no progress on it."""
 
 
 class ResourceHandlers:
@@ -42,7 +47,8 @@ class ResourceHandlers:
 
     def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
         self.resource, self.declarations = resource, declarations
-        self.changing = [Handler(group) for group in by_id(d for d in declarations if d.traits.reasons).values()]
+        groups, synced = by_id(d for d in declarations if d.traits.reasons).values(), bool(self.of(HandlerKind.SYNC))
+        self.changing = [Handler(group, beside_sync=synced) for group in groups]
         self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
         traits = [declaration.traits for declaration in declarations]
         self.watched, self.written = any(t.watched for t in traits), any(t.written for t in traits)

@@ -1,7 +1,7 @@
 """Which objects and changes a handler is for."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -10,7 +10,7 @@ from typing import Any, Final
 from hookop.core.baseline import UNKNOWN
 from hookop.core.documents import Object, annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
-from hookop.handlers.signatures import Function, Signature, required_names
+from hookop.handlers.signatures import Function, Signature, required_names, uses_variable
 
 
 class Presence(Enum):
@@ -56,6 +56,10 @@ class Filter:
         )
         return [*filter(None, [self.when]), *map(_after_first, callbacks)]
 
+    def reads(self, names: Collection[str]) -> set[str]:
+        """Those of these arguments that its functions may read."""
+        return {name for signature in self.signatures for name in names if _may_read(signature, name)}
+
     def may_select(self, body: Object) -> bool:
         """By the labels and annotations that need no function, which may read what is not ready yet."""
         for wanted, found in (
@@ -91,6 +95,13 @@ class Filter:
         )
 
 
+def _may_read(signature: Signature, name: str) -> bool:
+    """A combination takes every argument, but only to hand on those that its parts ask for."""
+    if (parts := getattr(signature.fn, "combines", None)) is None:
+        return signature.asks_for([name])
+    return any(name in (each := _after_first(part)).taken or _may_read(each, name) for part in parts)
+
+
 def _is(wanted: Any, value: Any) -> bool:
     return (value is not None) is (wanted is PRESENT) if isinstance(wanted, Presence) else bool(wanted == value)
 
@@ -110,7 +121,7 @@ def _after_first(fn: Function) -> Signature:
         parameters = list(inspect.signature(fn).parameters.values())
     except ValueError:  # a built-in such as `bool`
         parameters = []
-    wants_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    wants_all = any(each.kind is each.VAR_KEYWORD and uses_variable(fn, each.name) for each in parameters)
     names = tuple(parameter.name for parameter in parameters[1:])
     taken = frozenset(parameter.name for parameter in parameters[:1])
     required = required_names(fn, parameters[1:])
@@ -148,6 +159,7 @@ def _combined(fns: Iterable[Callable[..., bool]], verdict: Callable[[Iterable[bo
     def combined(*values: Any, **available: Any) -> bool:
         return verdict(ask(fn, values, available) for fn in parts)
 
+    combined.combines = parts  # type: ignore[attr-defined]
     return combined
 
 

@@ -46,7 +46,7 @@ class Signature:
             fn,
             names=tuple(parameter.name for parameter in named),
             required=required_names(fn, named),
-            wants_all=rest is not None and _may_read(fn, rest),
+            wants_all=rest is not None and uses_variable(fn, rest),
             is_async=is_async(fn),
             spec_model=next((_model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
@@ -77,7 +77,7 @@ def is_async(fn: object) -> bool:
     return callable(fn) and (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__))
 
 
-def _may_read(fn: Function, variable: str) -> bool:
+def uses_variable(fn: Function, variable: str) -> bool:
     """Building every argument is wasted on the usual `**_`, which nothing reads."""
     if not inspect.isfunction(fn) or _wraps(fn) or {"locals", "vars"} & set(fn.__code__.co_names):
         return True

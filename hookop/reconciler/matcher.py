@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from hookop.core.baseline import has_unknown
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
 from hookop.core.essence import field_of
@@ -27,8 +28,7 @@ class Matcher:
 
     def select(self, handler: Handler, reason: Reason, old: Any) -> bool:
         key = handler.id, reason
-        if key not in self._selected:
-            self._selected[key] = [d for d in handler.by_reason[reason] if self._selects(d, reason, old)]
+        self._selected[key] = [d for d in handler.by_reason[reason] if self._selects(d, reason, old)]
         return bool(self._selected[key])
 
     def accept(self, handler: Handler, reason: Reason, old: Any) -> bool:
@@ -36,7 +36,16 @@ class Matcher:
         self._selected[key] = [d for d in self._selected[key] if self._accepts(d, reason, old)]
         return bool(self._selected[key])
 
+    def read_status(self, handler: Handler) -> bool:
+        return any(map(_reads_status, self._undecided(handler)))
+
+    def read_outside(self, handler: Handler) -> tuple[str, ...]:
+        shared = self.executor.shared
+        return tuple(sorted({name for each in self._undecided(handler) for name in each.filter.reads(shared)}))
+
     def follow(self, handler: Handler) -> bool:
+        if handler.beside_sync and (self.read_status(handler) or self.read_outside(handler)):
+            return True  # so that its progress says what it waits for
         return any(
             self._follows(declaration, reason)
             for reason, declarations in handler.by_reason.items()
@@ -51,6 +60,10 @@ class Matcher:
         """The decorator whose options apply to a planned run, and what its filters raised."""
         declaration = self._selected[handler.id, reason][0]
         return declaration, self._errors.get(declaration)
+
+    def _undecided(self, handler: Handler) -> list[Declaration]:
+        """Those that plain labels and annotations do not rule out."""
+        return [each for each in handler.behind_filters if each.filter.may_select(self.snapshot.body)]
 
     def _follows(self, declaration: Declaration, reason: Reason) -> bool:
         if declaration.filter.asks_about_change:
@@ -77,12 +90,22 @@ class Matcher:
     def _ask(self, declaration: Declaration, reason: Reason, old: Any, question: Callable[[Arguments], bool]) -> bool:
         call = Call(self.executor, declaration, self.target, **change_arguments(reason, self._view(declaration), old))
         answer = call.ask(question)
-        if call.filter_error:
+        if call.filter_error and not has_unknown(old):  # which few filters are written for; it counts as a match
             self._errors[declaration] = call.filter_error
         return bool(answer)
 
     def _view(self, declaration: Declaration) -> View:
         return self.snapshot.view(declaration.scope, declaration.id)
+
+
+def _reads_status(declaration: Declaration) -> bool:
+    rule, path = declaration.filter, declaration.path
+    in_metadata = path[:1] == ("metadata",) and path[1:2] not in ((), ("labels",), ("annotations",))
+    if (path[:1] == ("status",) or in_metadata) and (
+        declaration.kind not in _ON_A_CHANGE or rule.reads(("new", "diff"))
+    ):
+        return True
+    return bool(rule.reads(("status", "body", "meta")))
 
 
 def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from hookop.core.plan import Plan, Situation, plan
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
+from hookop.core.trust import Doubt
 from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
 from hookop.handlers.execution import Executor
 from hookop.handlers.kinds import HandlerKind
@@ -105,7 +106,8 @@ class Reconciler(Part):
 
     def resumes_left(self) -> int:
         """How many objects have a resume handler that has started and not finished."""
-        return sum(any(state.resumes.values()) for state in list(self._in_flight.values()))
+        states = list(self._in_flight.values())
+        return sum(any(each and each.attempts.unfinished for each in state.resumes.values()) for state in states)
 
     def has_unstored(self) -> bool:
         """Whether a pass is running, or its outcome has not been seen stored."""
@@ -188,6 +190,9 @@ class _Reconciliation:
         has_finalizer = snapshot.has_finalizer or request.report.has_own_finalizer
         contested = state.contested == hash(snapshot.progress_text)
         matcher = Matcher(self._executor, self._target, snapshot)
+        doubt = Doubt.of(snapshot, self._stored, self._handlers.changing)
+        if doubt and (doubt.progress or snapshot.keys.sync in doubt.annotations or self._is_followed(matcher)):
+            return self._take_back(doubt)
         situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested)
         planned = plan(situation, self._handlers.changing, matcher)
         state.resumes = planned.resumes
@@ -204,6 +209,16 @@ class _Reconciliation:
         if planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
             storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
         return self._reconciler.start_pass(request, planned, matcher, state)
+
+    def _is_followed(self, matcher: Matcher) -> bool:
+        return not self._snapshot.terminating and any(map(matcher.follow, self._handlers.changing))
+
+    def _take_back(self, doubt: Doubt) -> ReconcileReply:
+        reply = self._request.reply(annotations={**doubt.annotations}, preparing=True)
+        if doubt.progress:
+            self._target.logger().warning("Not trusting its progress, so handlers run again: %s", doubt)
+            self._offer(doubt.progress, reply)
+        return reply
 
     def _without_a_pass(self, planned: Plan[Handler], now: float) -> ReconcileReply:
         stored, has_finalizer = self._stored, self._snapshot.has_finalizer

@@ -7,6 +7,7 @@ from hookop.assembly import Context
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
+from hookop.core.snapshot import CONDITION as TYPE
 from hookop.core.status import ObjectState, ObjectStatus
 from hookop.core.verdict import status_of
 from hookop.handlers.catalog import ResourceHandlers
@@ -14,8 +15,6 @@ from hookop.kube.client import timestamp
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger, log
 from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
-
-TYPE = "Reconciled"
 
 _PATH = ("status", "conditions")
 _RETRY_SECONDS = 5.0

@@ -1,139 +1,209 @@
-"""One object's life under every kind of fault, on the real stamp, plan, pass and storage.
+"""One object's life under every kind of fault, on the real stamp, reconciler, writer and verdict.
 
 Only the API server and the loop are modelled. Each handler stops halfway until the machine lets it go on, so an
-edit, a crash or a late write can come between any two steps.
+edit, a crash or a late write can come between any two steps. A reader asks for the verdict after every step.
 """
 
 import asyncio
+import contextlib
 import copy
-from dataclasses import dataclass
-
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import hookop
-from hookop.core import storage
-from hookop.core.annotations import Identity
-from hookop.core.documents import annotations_of, merged
+from hookop.controller.writer import GoneError, OutdatedError, Writer
+from hookop.core.documents import annotations_of, lookup, merged
 from hookop.core.essence import scope
-from hookop.core.stamp import stamp
 from hookop.core.status import ObjectState
 from hookop.core.verdict import status_of
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
+from hookop.kube.errors import ApiError, KubeError
 from hookop.protocol import LoopReport, ReconcileRequest
 from hookop.reconciler.reconciler import Reconciler
+from tests.promise import jobs
+from tests.promise.api_server import (
+    IDENTITY,
+    KEYS,
+    FailedTestError,
+    admitted,
+    is_gone,
+    is_terminating,
+    json_patched,
+    replaced_by,
+)
+from tests.promise.jobs import Job
+from tests.promise.walks import BOTH, move
 
-WIDGETS = hookop.Resource("test.example", "v1", "widgets", kind="Widget")
-IDENTITY = Identity()
-KEYS = IDENTITY.keys({})
-ESSENCE, FIELD = (), ("spec", "b")
 RETRY_DELAY = 1
 
+STEPS = [Job("steps", step, ("create", "update")) for step in ("step1", "step2")]
+CLEANUP_STEPS = [Job("teardown", step, ("delete",), {"retries": 1}, jobs.nothing) for step in ("undo1", "undo2")]
+DEFAULTS = Job("defaults", "defaults", ("create", "update"))
+RENAMED = jobs.renamed(jobs.UPDATE)
 
-@dataclass
-class Effect:
-    """What the latest attempt did to one thing in the outside world."""
+# Each life has the first, and a few of the others.
+BASIS = [jobs.CREATE, jobs.UPDATE, jobs.DELETE]
+FEATURES = {
+    "field": [jobs.FIELD],
+    "label": [jobs.GOLD],
+    "sub-handlers": STEPS,
+    "value": [jobs.PUBLIC],
+    "diff": [jobs.RESIZE],
+    "result": [jobs.PROVISION, jobs.MIGRATE],
+    "status": [jobs.READY],
+    "patch": [DEFAULTS],
+    "resume": [jobs.RESUME],
+    "cleanup chain": [jobs.DROP, jobs.BACKUP],
+    "cleanup steps": CLEANUP_STEPS,
+    "generation": [jobs.STATUS],
+    "rename": [],
+    "drop": [jobs.FIELD, jobs.RESIZE],
+    "rollback": [],
+}
+EDITS = {
+    "a": lambda value: {"spec": {"a": value}},
+    "b": lambda value: {"spec": {"b": value}},
+    "label": lambda value: {"metadata": {"labels": {"gold": "yes" if value else None}}},
+    "status": lambda value: {"status": {"ready": value or None}},
+    "size": lambda value: {"spec": {"size": 50 if value else None}},
+}
+_EDITED_FOR = {"label": "label", "status": "status", "generation": "status", "patch": "size"}
 
-    value: object
-    finished: bool = False
+
+class Network:
+    """What the writer takes for its client. After so many requests, the next is lost or held up."""
+
+    def __init__(self, machine, delivered, late):
+        self._machine, self._delivered, self._late = machine, delivered, late
+
+    async def patch(self, url, operations, query):
+        request = operations, query["fieldManager"]
+        self._delivered -= 1
+        if self._delivered < 0:
+            self._machine.on_their_way += [request] * self._late
+            raise KubeError("no answer")
+        if not self._machine.land(*request):
+            raise ApiError(422, {"message": "the server rejected our request due to an error in our request"})
+        return copy.deepcopy(self._machine.body)
+
+    async def find(self, url):
+        return None if is_gone(self._machine.body) else copy.deepcopy(self._machine.body)
 
 
-@dataclass
-class Write:
-    replaces: str | None
-    annotations: dict
-    finalizer: bool | None
-
-
-class Machine(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
+class Machine:
+    def __init__(self, features, stamped, b, settled):
         self.loop = asyncio.new_event_loop()
         self.now = 1000.0
         self.history = []  # every state of the object; the last is the present one
-        self.gone = False
         self.on_their_way = []
-        self.effects = {}
-        self.halfway = []  # futures on which running handlers wait
+        self.effects, self.starts = {}, {}
+        self.halfway = {}  # the futures on which running handlers wait, each with its job
         self.succeeded_at = {}
-        self.anything_failed = False
+        self.may_repeat = False
+        self.announced = True  # this release has looked, so a reader that knows no handlers is held to the promise
         self.violations = []
-        self.update_id = "update"
+        self.undo = self.users_size = None
+        self.features, self.settled = features, settled
+        self.all_jobs = self.jobs = list(dict.fromkeys(BASIS + [job for name in features for job in FEATURES[name]]))
+        self.keys = ["a", *(_EDITED_FOR[name] for name in features if name in _EDITED_FOR), "b"]
+        self.resource = jobs.DEPLOYMENTS if "generation" in features else jobs.WIDGETS
         self.start_process(listed=False)
+        body = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+        self.commit(merged(body, {"metadata": {"name": "w", "uid": "u"}, "spec": {"a": 0, "b": b}}), stamped=stamped)
+
+    @staticmethod
+    def beginning(random, features=None):
+        features = features or random.sample(sorted(FEATURES), random.randint(1, 4))
+        return features, random.choice(BOTH), random.choice((None, 0)), random.choice(BOTH)
+
+    def live(self, steps):
+        try:
+            if self.settled:
+                self.settle()
+            for step in steps:
+                if self.gone:
+                    return
+                step(self)
+                self.check()
+            self.settle()
+        finally:
+            self.kill()
+            self.loop.close()
 
     # The operator
 
     def start_process(self, listed):
-        registry = hookop.OperatorRegistry()
+        registry, groups = hookop.OperatorRegistry(), {}
+        for job in self.jobs:
+            groups.setdefault(job.name, []).append(job)
+        for group in groups.values():
+            group[0].declare(self.resource, registry, self.function_for(group))
+        catalog = Catalog.of(registry, [self.resource])
+        self.handlers = next(iter(catalog))
+        self.reconciler = Reconciler(catalog, IDENTITY, Executor(clock=lambda: self.now), patience=0)
+        self.listed, self.report, self.started_at = listed, LoopReport(), len(self.history)
+        self.effects.pop(jobs.RESUME.thing, None)
 
-        def declare(handler_id, decorators, thing, path=ESSENCE, **options):
-            async def handler(body):
-                await self.work(handler_id, thing, path, body)
+    def function_for(self, group):
+        async def alone(body, patch):
+            if group == [DEFAULTS] and "size" not in body.spec:
+                patch.spec["size"] = 1
+            return await self.work(group[0], body)
 
-            for decorator in decorators:
-                decorator("widgets", id=handler_id, registry=registry, **options)(handler)
+        async def with_steps():
+            for job in group:
 
-        declare("create", [hookop.on.create], "server")
-        declare(self.update_id, [hookop.on.update], "server")
-        declare("field", [hookop.on.field], "field", FIELD, field="spec.b")
-        declare("gold", [hookop.on.update], "gold", labels={"tier": "gold"})
-        declare("delete", [hookop.on.delete], "cleanup")
+                @hookop.subhandler(id=job.thing)
+                async def step(body, job=job):
+                    await self.work(job, body)
 
-        @hookop.on.create("widgets", id="steps", registry=registry)
-        @hookop.on.update("widgets", id="steps", registry=registry)
-        async def steps():
-            for step in ("step1", "step2"):
+        return alone if len(group) == 1 else with_steps
 
-                @hookop.subhandler(id=step)
-                async def run(body, step=step):
-                    await self.work(step, step, ESSENCE, body)
-
-        executor = Executor(clock=lambda: self.now)
-        self.reconciler = Reconciler(Catalog.of(registry, [WIDGETS]), IDENTITY, executor, patience=0)
-        self.listed = listed
-
-    async def work(self, handler, thing, path, body):
+    async def work(self, job, body):
         seen = int(body["metadata"]["resourceVersion"])
-        since = self.succeeded_at.get(handler)
-        if since and not self.anything_failed:
-            follows = handler not in ("create", "delete")
-            states = [scope(state, path) for state in self.history[since - 1 : seen]]
-            if not follows or all(state == scope(body, path) for state in states):
-                self.violations.append(f"{handler} ran again with nothing changed and nothing failed")
-        effect = self.effects[thing] = Effect(scope(body, path))
-        self.halfway.append(future := self.loop.create_future())
+        body = self.history[seen - 1]
+        since = self.succeeded_at.get((job.name, job.thing))
+        if since and not self.may_repeat and job not in (DEFAULTS, jobs.STATUS, jobs.RESUME):
+            states = [scope(state, job.path) for state in self.history[since - 1 : seen]]
+            if job.decorators in (("create",), ("delete",)) or all(state == scope(body, job.path) for state in states):
+                self.violations.append(f"{job.name} ran again with nothing changed and nothing failed")
+        self.effects = jobs.acted(self.effects, job, body)
+        self.halfway[future := self.loop.create_future()] = job
         try:
             outcome = await future
         finally:
-            self.halfway.remove(future)
-        effect.finished = outcome != "temporary"
+            del self.halfway[future]
+        if outcome == "temporary" and job in CLEANUP_STEPS:
+            outcome = "permanent"  # its parent has one attempt
+        self.effects = jobs.acted(self.effects, job, body, outcome)
         if outcome == "temporary":
             raise hookop.TemporaryError("not yet", delay=RETRY_DELAY)
         if outcome == "permanent":
             raise hookop.PermanentError("never")
-        self.succeeded_at[handler] = seen
+        self.succeeded_at[job.name, job.thing] = seen
+        return job.result
 
     def run_until_blocked(self, work=None):
         async def run():
             result = await work if work else None
-            for _ in range(3):
+            await asyncio.sleep(0)
+            while self.loop._ready:  # noqa: ASYNC110 - asyncio tells in no other way whether anything can go on
                 await asyncio.sleep(0)
             return result
 
         return self.loop.run_until_complete(run())
 
-    def ask(self, body):
-        """One call of the reconciler: its reply, and the write that it asks for."""
-        terminating = "deletionTimestamp" in body["metadata"]
-        report = LoopReport(listed=self.listed)
-        request = ReconcileRequest(object=copy.deepcopy(body), finalizing=terminating, hookop=report)
+    def turn(self, body, delivered=99, late=False, save_midway=True):
+        """One call of the reconciler and the writes that it asks for. Returns its reply, and whether it asked."""
+        self.report.listed, body = self.listed, copy.deepcopy(body)
+        request = ReconcileRequest(object=body, finalizing=is_terminating(body), hookop=self.report)
         reply = self.run_until_blocked(self.reconciler(request))
-        has_finalizer = KEYS.finalizer in body["metadata"].get("finalizers", ())
-        finalizer = None if reply.hookop.finalizer == has_finalizer else reply.hookop.finalizer
-        if not reply.annotations and finalizer is None:
-            return reply, None
-        return reply, Write(annotations_of(body).get(KEYS.progress), reply.annotations, finalizer)
+        self.report = LoopReport()
+        writer = Writer(Network(self, delivered, late), IDENTITY, self.resource, body, self.report)
+        with contextlib.suppress(KubeError, OutdatedError, GoneError):
+            if save_midway or not self.halfway:
+                self.loop.run_until_complete(writer.store(reply))
+            return reply, writer.body is not body
+        return reply, True
 
     # The API server
 
@@ -142,160 +212,172 @@ class Machine(RuleBasedStateMachine):
         return self.history[-1]
 
     @property
-    def terminating(self):
-        return "deletionTimestamp" in self.body["metadata"]
+    def gone(self):
+        return is_gone(self.body)
 
-    def commit(self, body, stamped=False):
-        if stamped:
-            result = stamp(IDENTITY, [FIELD], self.body if self.history else None, body)
-            body = merged(body, {"metadata": {"annotations": result.annotations}})
-        self.history.append(merged(body, {"metadata": {"resourceVersion": str(len(self.history) + 1)}}))
-        self.gone = self.terminating and not self.body["metadata"].get("finalizers")
+    @property
+    def exports(self):
+        return [state for state in self.history if KEYS.progress in annotations_of(state)]
 
-    def land(self, write):
-        if self.gone or (write.annotations and annotations_of(self.body).get(KEYS.progress) != write.replaces):
-            return
-        metadata = {"annotations": write.annotations}
-        if write.finalizer is not None and not (write.finalizer and self.terminating):
-            metadata["finalizers"] = [KEYS.finalizer] if write.finalizer else None
-        self.commit(merged(self.body, {"metadata": metadata}))
+    def commit(self, body, manager="user", stamped=False):
+        old = self.body if self.history else None
+        if (body := admitted(old, body, manager, self.handlers.fields if stamped else None)) != old:
+            self.history.append(merged(body, {"metadata": {"resourceVersion": str(len(self.history) + 1)}}))
+            self.starts = jobs.baselines(self.jobs, self.body, self.starts)
+
+    def land(self, operations, manager):
+        with contextlib.suppress(FailedTestError):
+            new = json_patched(self.body, operations)
+            had, has = (each["metadata"].get("finalizers") for each in (self.body, new))
+            if not self.gone and not (has and not had and is_terminating(new)):
+                self.commit(new, manager, stamped=manager != IDENTITY.manager)
+                return True
+        return False
 
     # What can happen
 
-    @initialize(stamped=st.booleans(), b=st.sampled_from([None, 0]), gold=st.booleans(), settled=st.booleans())
-    def create(self, stamped, b, gold, settled):
-        metadata = {"name": "w", "uid": "u", "labels": {"tier": "gold" if gold else "tin"}}
-        body = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": metadata}
-        self.commit(merged(body, {"spec": {"a": 0, "b": b}}), stamped)
-        self.undo = None
-        if settled:
-            self.settle()
-
-    @precondition(lambda self: not self.gone)
-    @rule(
-        key=st.sampled_from("ab"), value=st.sampled_from([None, 0, 1]), stamped=st.booleans(), steps=st.integers(0, 5)
-    )
+    @move(5, key=range(6), value=(1, 1, 0, None), stamped=BOTH, steps=range(8))
     def edit(self, key, value, stamped, steps):
         """Some of the operator's steps may follow, as chance alone would seldom get it far into a pass."""
-        self.undo = {"spec": {key: self.body["spec"].get(key)}}
-        self.commit(merged(self.body, {"spec": {key: value}}), stamped)
+        key, body = self.keys[key % len(self.keys)], self.body
+        was = {"label": ("metadata", "labels", "gold"), "status": ("status", "ready")}.get(key, ("spec", key))
+        self.undo = key, lookup(body, was)
+        self.set(key, value, stamped)
+        self.go_on(steps)
+
+    @move(2, lambda self: self.undo, stamped=BOTH)
+    def revert(self, stamped):
+        self.set(*self.undo, stamped)
+
+    def set(self, key, value, stamped):
+        self.commit(merged(self.body, EDITS[key](value)), stamped=stamped and key != "status")
+        self.users_size = self.body["spec"].get("size") if key == "size" else self.users_size
+
+    def go_on(self, steps):
         for _ in range(min(steps, 2)):
-            self.reconcile(None, 0)
+            if not self.gone:
+                self.turn(self.body, save_midway=False)
         if steps > 2:
             self.handlers_go_on("success", steps - 3)
 
-    @precondition(lambda self: not self.gone and self.undo)
-    @rule(stamped=st.booleans())
-    def revert(self, stamped):
-        self.commit(merged(self.body, self.undo), stamped)
+    @move(2, lambda self: "rollback" in self.features and self.exports, back=range(1, 9), stamped=BOTH)
+    def roll_back(self, back, stamped):
+        exports = self.exports
+        self.commit(replaced_by(self.body, exports[-min(back, len(exports))]), "kubectl", stamped)
+        self.may_repeat, self.users_size = True, None
+        # No write is so late, and no cache so far behind, that progress has gone and come back meanwhile.
+        self.on_their_way, self.started_at = [], len(self.history)
 
-    @precondition(lambda self: not self.gone)
-    @rule(tier=st.sampled_from(["gold", "tin"]), stamped=st.booleans())
-    def change_what_the_filter_sees(self, tier, stamped):
-        self.commit(merged(self.body, {"metadata": {"labels": {"tier": tier}}}), stamped)
+    @move(8, delivered=(9, 9, 9, 0, 1), late=BOTH, lag=(0, 0, 0, 1, 3))
+    def reconcile(self, delivered, late, lag):
+        """A process starts with a list, so it sees nothing from before its time."""
+        self.turn(self.history[max(self.started_at - 1, 0, len(self.history) - 1 - lag)], delivered, late)
 
-    @rule(fate=st.sampled_from(["stored", "stored", "lost", "late"]), lag=st.sampled_from([0, 0, 0, 1, 3]))
-    def reconcile(self, fate, lag):
-        if self.gone:
-            return
-        _, write = self.ask(self.history[max(0, len(self.history) - 1 - lag)])
-        if write and (fate == "stored" or (fate is None and not self.halfway)):  # a quick pass saves nothing midway
-            self.land(write)
-        elif write and fate == "late":
-            self.on_their_way.append(write)
-
-    @precondition(lambda self: self.on_their_way)
-    @rule(which=st.integers(0, 3))
+    @move(2, lambda self: self.on_their_way, which=range(4))
     def a_late_write_lands(self, which):
-        self.land(self.on_their_way.pop(which % len(self.on_their_way)))
+        self.land(*self.on_their_way.pop(which % len(self.on_their_way)))
 
-    @precondition(lambda self: self.halfway)
-    @rule(outcome=st.sampled_from(["success", "success", "success", "temporary", "permanent"]), more=st.integers(0, 4))
+    @move(6, lambda self: self.halfway, outcome=("success",) * 4 + ("temporary", "permanent"), more=range(4))
     def handlers_go_on(self, outcome, more=0):
         for each in [outcome] + ["success"] * more:
             if self.halfway:
-                self.anything_failed |= each != "success"
-                self.halfway[0].set_result(each)
+                self.may_repeat |= each != "success"
+                next(iter(self.halfway)).set_result(each)
                 self.run_until_blocked()
 
-    @rule(renamed=st.booleans(), reverted=st.sampled_from([None, "stamped", "unstamped"]))
-    def crash(self, renamed, reverted):
-        self.anything_failed = True
+    @move(2, clean=BOTH, release=range(4), revert=(None, None, False, True))
+    def restart(self, clean, release, revert):
+        if clean:
+            self.run_until_blocked(self.reconciler.drain())
+            self.until_at_rest(waits=False)
+        self.may_repeat |= not clean
         self.kill()
-        if reverted and self.undo and not self.gone:
-            self.revert(reverted == "stamped")
-        if renamed:
-            self.update_id = "renamed" if self.update_id == "update" else "update"
+        if revert is not None and self.undo and not self.gone:
+            self.revert(stamped=revert)
+        before, self.jobs = self.jobs, self.all_jobs
+        if release & 1 and "rename" in self.features:
+            self.jobs = [RENAMED if job is jobs.UPDATE else job for job in self.jobs]
+        if release & 2 and "drop" in self.features:
+            self.jobs = [job for job in self.jobs if job not in FEATURES["drop"]]
+        self.may_repeat |= self.jobs != before
+        self.announced &= self.jobs == before
         self.start_process(listed=True)
+        self.go_on(2 * (revert is None and jobs.RESUME in self.jobs))
 
-    @rule()
+    @move(1)
     def time_passes(self):
         self.now += RETRY_DELAY
+        self.the_controller_sees_it()
 
-    @precondition(lambda self: len(self.history) > 12 and not self.terminating)
-    @rule()
-    def delete(self):
+    def the_controller_sees_it(self):
+        if (generation := self.body["metadata"].get("generation")) and not self.gone:
+            self.commit(merged(self.body, {"status": {"observedGeneration": generation}}))
+
+    @move(0.7, lambda self: not is_terminating(self.body), steps=range(6))
+    def delete(self, steps):
         self.commit(merged(self.body, {"metadata": {"deletionTimestamp": "now"}}))
+        self.go_on(steps)
 
-    @precondition(lambda self: not self.gone)
-    @rule()
+    @move(1)
     def settle(self):
+        self.until_at_rest()
+        self.announced = True
+        self.check_the_promise()
+
+    def until_at_rest(self, waits=True):
         """No more edits or faults. The loop calls again only when a reply or a write tells it to."""
         for _ in range(100):
-            reply, write = self.ask(self.body)
-            if write:
-                self.land(write)
             if self.gone:
-                break
+                return
+            seen = self.body
+            reply, wrote = self.turn(seen)
+            self.the_controller_sees_it()
+            self.check()
             if self.halfway:
                 self.handlers_go_on("success")
-            elif not write and not reply.resync_after_seconds and not reply.hookop.running:
-                break
-            elif not write:
+            elif not (wrote or reply.hookop.running or self.body is not seen):
+                if not reply.resync_after_seconds or (reply.resync_after_seconds > 0.01 and not waits):
+                    return
                 self.now += reply.resync_after_seconds
-        else:
-            raise AssertionError("it never comes to rest")
-        self.check_the_promise()
+        raise AssertionError("it never comes to rest")
 
     # What must hold
 
-    @invariant()
-    def one_handler_at_a_time_and_none_needlessly(self):
-        assert len(self.halfway) <= 1
-        assert not self.violations
+    def check(self):
+        assert len(self.halfway) <= 1, "two handlers run at once"
+        assert not self.violations, self.violations
+        self.cleanup_is_never_skipped()
+        self.converged_is_never_early()
+        assert self.users_size in (None, self.body["spec"].get("size")), "a patch has overwritten the user's value"
+
+    def cleanup_is_never_skipped(self):
+        handled = self.effects.keys() - {jobs.RESUME.thing}
+        if self.gone and handled:
+            assert not (left := jobs.not_cleaned_up(self.jobs, self.body, self.effects)), f"{left} went without cleanup"
+
+    def converged_is_never_early(self):
+        if ObjectState.CONVERGED in self.verdicts():
+            running = [job.name for job in self.halfway.values() if job is not jobs.RESUME]
+            left = [*running, *jobs.unmet(self.jobs, self.body, self.effects, self.starts)]
+            assert not left, f"it reads as converged too early for {left}"
+
+    def verdicts(self):
+        known = (self.handlers.changing, *[None] * self.announced)
+        return {status_of(self.body, IDENTITY, declared).state for declared in known}
 
     def check_the_promise(self):
-        if self.terminating:
+        self.check()
+        if is_terminating(self.body):
             assert self.gone, "the finalizer is stuck"
-            assert not self.effects or self.effects["cleanup"].finished, "it went without its cleanup"
             return
-        essence = scope(self.body, ESSENCE)
-        expected = dict.fromkeys(("server", "step1", "step2"), essence)
-        if "field" in self.effects or scope(self.body, FIELD) is not None:
-            expected["field"] = scope(self.body, FIELD)
-        matches = self.body["metadata"]["labels"]["tier"] == "gold"
-        if matches and ("gold" in self.effects or essence != self.created_as()):
-            expected["gold"] = essence
-        for thing, value in expected.items():
-            assert self.effects.get(thing) == Effect(value, finished=True), f"the promise is broken for {thing}"
-        assert status_of(self.body, IDENTITY).state in (ObjectState.CONVERGED, ObjectState.FAILED)
+        left = list(jobs.unmet(self.jobs, self.body, self.effects, self.starts, allowed=jobs.FINISHED))
+        assert not left, f"the promise is broken for {left}"
+        assert self.verdicts() <= {ObjectState.CONVERGED, ObjectState.FAILED}, "it rests, but does not read so"
+        if (resumed := self.effects.get(jobs.RESUME.thing)) and resumed.outcome != "success":
+            assert self.verdicts() == {ObjectState.FAILED}, "it reads as converged though a resume handler has failed"
         self.now += 3600
-        assert self.ask(self.body)[1] is None and not self.halfway, "it writes or runs after convergence"
-
-    def created_as(self):
-        """The essence that creation covered, which an update handler need not run for."""
-        first = next(text for state in self.history if (text := annotations_of(state).get(KEYS.progress)))
-        progress = storage.load(first).progress
-        return progress.bases[progress.handlers["gold"].base].value
+        assert not self.turn(self.body)[1] and not self.halfway, "it writes or runs after convergence"
 
     def kill(self):
         self.reconciler.abort()
         self.run_until_blocked()
-
-    def teardown(self):
-        try:
-            if self.history and not self.gone:
-                self.settle()
-        finally:
-            self.kill()
-            self.loop.close()

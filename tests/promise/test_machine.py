@@ -1,43 +1,75 @@
+"""The model holds the shipped rules to the promise, and finds it broken when any one of them is taken out."""
+
+import logging
 import os
+from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
 
+from hookop.core import records, snapshot
+from hookop.core.ledger import Ledger
 from hookop.core.plan import _Planner
 from hookop.core.progress import Record
+from hookop.core.trust import Doubt
+from hookop.reconciler.matcher import Matcher
 from tests.promise.machine import Machine
+from tests.promise.verify import SCENARIOS, BrokenError, Search
+from tests.promise.walks import walk
 
 SEED = int(os.environ.get("MACHINE_SEED", 1))
-EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", 400))
+EXAMPLES = int(os.environ.get("MACHINE_EXAMPLES", 1000))
+
+EARLY, BROKEN, NO_CLEANUP = "converged too early|converged while", "the promise is broken", "without (its )?cleanup"
 
 
-def search(examples, **options):
-    chosen = settings(
-        max_examples=examples,
-        stateful_step_count=40,
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        **options,
-    )
-    run_state_machine_as_test(seed(SEED)(lambda: Machine()), settings=chosen)
+@pytest.fixture(autouse=True)
+def _quiet():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
 
 
-def test_the_promise_holds_under_edits_failures_crashes_and_late_writes():
-    search(EXAMPLES)
+def test_the_promise_holds_on_random_walks_through_the_real_reconciler():
+    walk(Machine, SEED, EXAMPLES)
 
 
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_the_promise_holds_in_every_interleaving_of_a_few_edits_and_a_fault(scenario):
+    assert Search(scenario).run(edits=2, faults=1) > 1000
+
+
+def cleanup_is_left(ledger):
+    return ledger.tally("delete").left > 0 if ledger._snapshot.terminating else ledger._plan.needs_finalizer
+
+
+def with_the_base_alone(planner, handler, reason, ask=_Planner._ask_filters):
+    record = planner.records[handler.id]
+    view = planner.snapshot.view(handler.path, handler.id)
+    planner.records[handler.id] = replace(record, tried=tuple(key for key in record.tried if key == view.digest))
+    ask(planner, handler, reason)
+
+
+# What is taken out, the features in which the machine finds that, and the scenario in which the search does.
 WEAKENINGS = {
-    "rule 1 without the number": (Record, "moved", lambda record, view: record.digest != view.digest),
-    "rule 1 without the digest": (Record, "moved", lambda record, view: record.seq != view.seq),
-    "no rule 2": (_Planner, "_shown_behind", lambda planner, handler, reason: True),
+    "rule 1 without the number": (Record, "moved", lambda r, view: r.digest != view.digest, "field", "create"),
+    "rule 1 without the digest": (Record, "moved", lambda r, view: r.seq != view.seq, "field", "create"),
+    "no mark before an attempt": (_Planner, "_shown_behind", lambda *_: True, "field", "create"),
+    "any progress is trusted": (Doubt, "of", lambda *_: None, "rollback", "rolled-back"),
+    "a filter on status is not recorded": (Matcher, "read_status", lambda *_: False, "result", "filters on status"),
+    "half-applied values are forgotten": (_Planner, "_ask_filters", with_the_base_alone, "value", "a value"),
+    "a failure is lost in a rename": (Record, "troubled", False, "rename", "renames"),
+    "dropped handlers are forgotten": (records, "_remains", lambda r: Record(seq=0, digest=""), "drop", "add and drop"),
+    "cleanup has one pass": (Ledger, "needs_finalizer", property(cleanup_is_left), "cleanup chain", "delete"),
+    "every generation is a change": (snapshot, "_RESTLESS_KINDS", (), "generation", "generation"),
 }
 
 
 @pytest.mark.parametrize("weakening", WEAKENINGS)
-def test_the_machine_finds_the_promise_broken_when_a_rule_is_taken_out(weakening, monkeypatch):
-    monkeypatch.setattr(*WEAKENINGS[weakening])
-    with pytest.raises(AssertionError, match="the promise is broken"):
-        search(5000, phases=[Phase.generate])
+def test_the_model_finds_a_fault_when_a_rule_is_taken_out(weakening, monkeypatch):
+    *change, feature, scenario = WEAKENINGS[weakening]
+    monkeypatch.setattr(*change)
+    faults = f"{EARLY}|{BROKEN}|{NO_CLEANUP}|never comes to rest"
+    with pytest.raises(AssertionError, match=faults):
+        walk(Machine, 1, 5000, features=[feature])
+    with pytest.raises(BrokenError, match=faults):
+        Search(next(each for each in SCENARIOS if scenario in each.name)).run(edits=2, faults=2)

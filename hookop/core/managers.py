@@ -1,0 +1,66 @@
+"""Who last wrote an object's bookkeeping, as its `managedFields` tell.
+
+The API server gives a field to whoever last changed its value. So after a `kubectl rollout undo` or a `replace`
+that brings back old annotations, they are kubectl's and no longer the operator's.
+"""
+
+from collections.abc import Collection, Iterator
+
+from hookop.core.annotations import Identity
+from hookop.core.documents import Object, annotations_of, lookup, merged
+
+_ANNOTATIONS = ("fieldsV1", "f:metadata", "f:annotations")
+_FINALIZERS = ("fieldsV1", "f:metadata", "f:finalizers")
+_METACONTROLLER = "metacontroller"
+# The API server's names for writers that it has lost track of.
+_NOBODY = ("before-first-apply", "ancient-changes")
+# Stands in for whoever wrote an annotation that the stamp has put back.
+_STAND_IN = "not-hookop"
+
+
+def foreign_annotations(body: Object, identity: Identity) -> dict[str, str]:
+    """The counters, progress and sync annotation that someone other than the loop wrote last, each with who."""
+    keys, present = identity.keys(body), annotations_of(body)
+    loop = (identity.manager, _METACONTROLLER, present.get(keys.writer))
+    foreign: dict[str, str] = {}
+    own: list[str] = []
+    for manager, fields in _owned(body, _ANNOTATIONS):
+        for key in keys.state:
+            if f"f:{key}" in fields and key in present and manager not in _NOBODY:
+                own.append(key) if manager in loop else foreign.setdefault(key, manager)
+    return {key: manager for key, manager in foreign.items() if key not in own}
+
+
+def own_finalizers(body: Object, identity: Identity) -> list[str]:
+    """Those on the object that the operator has put there, under its present name for them or an earlier one."""
+    names = {identity.keys(body).finalizer, Identity(identity.name).keys(body).finalizer}
+    written = [fields for manager, fields in _owned(body, _FINALIZERS) if manager == identity.manager]
+    present = body["metadata"].get("finalizers") or ()
+    return [name for name in present if name in names or any(f'v:"{name}"' in fields for fields in written)]
+
+
+def reassigned(body: Object, *, to_nobody: Collection[str], to_another: Collection[str]) -> list[Object]:
+    """The object's `managedFields`, with these annotations in other hands."""
+
+    def with_keys(entry: Object, keys: Collection[str], value: Object | None) -> Object:
+        patch = {"fieldsV1": {"f:metadata": {"f:annotations": {f"f:{key}": value for key in keys}}}}
+        return dict(merged(entry, patch))
+
+    entries = [with_keys(each, to_nobody, None) if lookup(each, _ANNOTATIONS) else each for each in _entries(body)]
+    if to_another:
+        new = {"manager": _STAND_IN, "operation": "Update", "apiVersion": body.get("apiVersion")}
+        stand_in = next((each for each in entries if each.get("manager") == _STAND_IN), new)
+        entries = [each for each in entries if each is not stand_in]
+        entries.append(with_keys(stand_in | {"fieldsType": "FieldsV1"}, to_another, {}))
+    return entries
+
+
+def _entries(body: Object) -> list[Object]:
+    entries = body["metadata"].get("managedFields")
+    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
+
+
+def _owned(body: Object, section: tuple[str, ...]) -> Iterator[tuple[str, Object]]:
+    for entry in _entries(body):
+        if isinstance(fields := lookup(entry, section), dict):
+            yield str(entry.get("manager")), fields
