@@ -10,7 +10,7 @@ from hookop.core.documents import Object, TooDeepError
 from hookop.core.progress import Attempts, State
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call
-from hookop.handlers.failures import from_users_code
+from hookop.handlers.failures import from_users_code, is_ctrl_c
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.signatures import Signature
 from hookop.handlers.stopper import DaemonStopped, Stopper
@@ -139,7 +139,9 @@ class Runner:
             return 0
         try:
             return float(delay.fn(**self._call(body).for_signature(delay)))
-        except Exception as error:
+        except BaseException as error:
+            if is_ctrl_c(error):
+                raise
             self._logger.error(
                 "Starting at once, since its initial_delay failed: %s", error, exc_info=from_users_code(error)
             )

@@ -13,7 +13,7 @@ from hookop.errors import DeclarationError
 from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
 from hookop.handlers.kinds import TRAITS, HandlerKind, Traits
-from hookop.handlers.signatures import Function, Signature, describe, is_async, name_of
+from hookop.handlers.signatures import Function, Signature, describe, is_async, is_generator, name_of
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 OPERATIONS: tuple[str, ...] = get_args(Operation)
@@ -91,6 +91,8 @@ class Declaration:
             path = parse_field(options.get("field"))
             names = {key: options.get(key) for key in _SELECTOR_OPTIONS}
             _check_numbers(options)
+            if is_generator(fn) and not TRAITS[kind].may_yield:
+                raise ValueError("it has a `yield`, so calling it would run nothing; only a sync handler may yield")
             delay = options.get("initial_delay")
             parsed = {
                 "initial_delay": Signature.of(delay) if callable(delay) else delay,

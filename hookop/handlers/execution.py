@@ -8,24 +8,28 @@ import contextvars
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, lookup
-from hookop.core.progress import Attempts, Progress, State, begun, failed, succeeded
+from hookop.core.progress import Attempts, Progress, State, begun, failed, shortened, succeeded
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.errors import PermanentError
+from hookop.errors import DeclarationError, PermanentError
 from hookop.handlers.arguments import Arguments
 from hookop.handlers.declarations import Declaration
-from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_own_failure
+from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_ctrl_c, is_own_failure, leaves_of
+from hookop.handlers.isolation import isolated
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject, Memos
+from hookop.handlers.offloading import offloaded
 from hookop.handlers.patches import own_patch
 from hookop.handlers.settings import OperatorSettings
-from hookop.handlers.signatures import Signature
-from hookop.handlers.threads import Threads
+from hookop.handlers.signatures import NotRunError, Signature, check_ran
+from hookop.handlers.threads import ACTING, Threads, outlast
 from hookop.handlers.types import Patch
 
 current_call: contextvars.ContextVar["Call"] = contextvars.ContextVar("hookop_call")
@@ -34,6 +38,10 @@ Keep = Callable[[Object, Any], None]
 """Takes a call's patch and result to where they go. It may raise PermanentError, which fails the call."""
 
 _FIRST = Attempts()
+# No failure is counted while a delete handler cannot be called, so nothing else would slow its retries.
+_MIN_HELD_DELAY = 1.0
+# What mends it may lie outside its scope, and so end no wait.
+_MAX_HELD_DELAY = 600.0
 
 
 class Observer:
@@ -103,6 +111,10 @@ class Call(Arguments):
     ) -> None:
         self.executor, self.declaration, self._traits = executor, declaration, declaration.traits
         self.filter_error: BaseException | None = None
+        self.obstacle: BaseException | None = None
+        """What has kept the function's code from running, or that of one of its sub-handlers."""
+        self._returned_anyway: tuple[Any] | None = None
+        """Its result, if it was cancelled and returned all the same."""
         own["settings"], own["param"] = executor.settings, declaration.param
         if target is None:
             own["memo"] = executor.memos.operator
@@ -121,7 +133,9 @@ class Call(Arguments):
         """A filter that raises counts as a match, and then as the handler's failure; or it is logged, as None."""
         try:
             return question(self)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_ctrl_c(error):
+                raise
             if not self._traits.failed_by_filters:
                 self.logger().error("One of its filters failed: %s", error, exc_info=from_users_code(error))
                 return None
@@ -140,30 +154,50 @@ class Call(Arguments):
         self.now = clock()
         try:
             if self.filter_error:
+                self.obstacle = self.filter_error
                 raise self.filter_error
             result = await (work or self.invoke)()
             if keep:
                 keep(own_patch(self.own.get("patch")), result)
         except BaseException as error:
             own = is_own_failure(error)
-            if keep and (own or self._traits.ends_by_cancellation):
+            if keep and (own or self._traits.ends_by_cancellation or self._returned_anyway):
                 self._keep_patch_anyway(keep, error)
             if not own:
                 raise
+            misdeclared = (each for each in leaves_of(error) if isinstance(each, DeclarationError))  # a sub-handler
+            self.obstacle = self.obstacle or next(misdeclared, None)
             return self.failed(error, clock() - self.now)
         now = clock()
+        if self.obstacle and self.held:  # a parent has swallowed it
+            return self.failed(self.obstacle, now - self.now)
         return Outcome(succeeded(self.attempts, now), result, None, now - self.now)
 
     async def invoke(self, signature: Signature | None = None) -> Any:
-        """The bare call: here if the function is async, otherwise in a thread."""
+        """The bare call: in a task if the function is async, otherwise in a thread."""
         signature, token = signature or self.declaration.signature, current_call.set(self)
         try:
-            call = partial(signature.fn, **self.for_signature(signature))
+            try:
+                call = partial(signature.fn, **self.for_signature(signature))
+            except BaseException as error:
+                self.obstacle = error
+                raise
             result = call() if signature.is_async else await self.executor.threads.run(self._traits.pool, call)
-            # A plain decorator around an async function returns its coroutine.
-            return await result if inspect.iscoroutine(result) else result
+            if inspect.iscoroutine(result):  # also from a plain decorator around an async function
+                result = await self._await(result)
+            if result is not None and not self._traits.may_yield:
+                check_ran(result)
+            return result
+        except NotRunError as error:
+            self.obstacle = error
+            raise
         finally:
             current_call.reset(token)
+
+    @property
+    def held(self) -> bool:
+        """Cleanup that never ran has not failed: no option may count it as finished, or the object would go."""
+        return self.obstacle is not None and self.reason is Reason.DELETE
 
     @property
     def backoff(self) -> float:
@@ -173,8 +207,13 @@ class Call(Arguments):
     def failed(self, error: BaseException, seconds: float = 0) -> Outcome:
         """What follows from this error, by the handler's options."""
         policy, traits, now = self.declaration.policy, self._traits, self.executor.clock()
-        failure = Failure.of(error, policy.errors, self.backoff)
+        failure = Failure.of(self.obstacle if self.obstacle and self.held else error, policy.errors, self.backoff)
         failure = replace(failure, message=self.scrub(failure.message))
+        if self.held:
+            due = now + min(max(self.backoff, _MIN_HELD_DELAY), _MAX_HELD_DELAY)
+            why = shortened(f"the object stays until this cleanup can run: {failure.message}")
+            attempts = replace(self.attempts, state=State.RETRYING, ended=round(now, 3), due=due, error=why)
+            return Outcome(attempts, None, failure, seconds)
         if failure.unexpected and policy.errors is ErrorsMode.IGNORED:
             return Outcome(succeeded(self.attempts, now), None, failure, seconds)
         delay = max(failure.delay, traits.min_delay) if traits.retried and failure.delay is not None else None
@@ -200,10 +239,35 @@ class Call(Arguments):
         for observer in self.executor.observers if traits.observed else ():
             observer.attempted(self, outcome)
 
+    async def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Once hookop has cancelled it, nothing that it does is an outcome: it may have left its work half done."""
+        traits = self._traits
+        # A sub-handler's threads are its parent's, whose own `asyncio.timeout` must not wait for them.
+        inherits = self.declaration.kind is HandlerKind.SUB and offloaded.get()
+        threads = self.executor.threads.for_async_call() if traits.pool in ACTING and not inherits else None
+        token = offloaded.set(threads) if threads else None
+        result, error, stopped = await isolated(work)
+        if threads and token:
+            offloaded.reset(token)
+            if not (stopped or isinstance(error, asyncio.CancelledError)):
+                threads.let_go()
+            elif threads.running and not traits.ends_by_cancellation:
+                self.logger().warning("Cancelled, but its object waits for a thread that it has started")
+                await outlast(threads.running.copy())
+        if stopped and not isinstance(error, asyncio.CancelledError):
+            if error is None:
+                self._returned_anyway = (result,)
+            elif isinstance(error, Exception):
+                self.logger().warning("On being cancelled, it raised: %r", error, exc_info=from_users_code(error))
+            raise asyncio.CancelledError
+        if error is not None:
+            raise error
+        return result
+
     def _keep_patch_anyway(self, keep: Keep, error: BaseException) -> None:
         """A handler that fails may still say why in its patch."""
         try:
-            keep(own_patch(self.own.get("patch")), None)
+            keep(own_patch(self.own.get("patch")), self._returned_anyway and self._returned_anyway[0])
         except PermanentError as problem:
             if problem.args != error.args:
                 self.logger().error("Its patch is dropped: %s", problem)

@@ -1,6 +1,9 @@
 """What an exception from a user's function means."""
 
 import asyncio
+import dis
+import signal
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -54,7 +57,24 @@ def is_own_failure(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return task is not None and not task.cancelling()
-    return not isinstance(error, KeyboardInterrupt | GeneratorExit)
+    if isinstance(error, GeneratorExit):  # closing a coroutine raises it in the very frame that catches it
+        return bool(error.__traceback__ and error.__traceback__.tb_next)
+    return not is_ctrl_c(error)
+
+
+def is_ctrl_c(error: BaseException) -> bool:
+    """Whether a signal raised it, as one can where an operator is embedded, and not the function that was running."""
+    if not isinstance(error, KeyboardInterrupt) or threading.current_thread() is not threading.main_thread():
+        return False
+    last, on_signal = error.__traceback__, signal.getsignal(signal.SIGINT)
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return False
+    code = last.tb_frame.f_code
+    if on_signal is signal.default_int_handler:  # which leaves no frame, but strikes where there is no `raise`
+        return dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS"
+    return code is getattr(getattr(on_signal, "func", on_signal), "__code__", None)
 
 
 def leaves_of(error: BaseException) -> Iterator[BaseException]:

@@ -47,6 +47,8 @@ class Traits:
     """Those for which the plan runs it. Only change handlers have any."""
     unique_id: bool = False
     """Something is kept under its id, which two functions therefore cannot share."""
+    may_yield: bool = False
+    """Its result is iterated, so it may be a generator."""
 
     # What follows a failure.
     retried: bool = True
@@ -117,6 +119,7 @@ TRAITS: Mapping[HandlerKind, Traits] = {
         arguments=OBJECT_NAMES | {"children", "related", "seq", "patch"},
         not_for_filters=frozenset({"children", "related"}),
         unique_id=False,  # checked once its resource is known
+        may_yield=True,
         min_delay=0.1,  # each counted failure is a write, so none at all would be a hot loop
         final_failure=(logging.ERROR, "Failed, and its children stay as they are"),
         recurring=True,

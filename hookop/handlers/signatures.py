@@ -1,8 +1,10 @@
 """Which arguments a function asks for, and whether it wants `spec` as a model."""
 
+import contextlib
 import dis
 import functools
 import inspect
+import types
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +14,14 @@ from hookop.errors import DeclarationError, PermanentError
 Function = Callable[..., Any]
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+# What a call gives back when the function's code has yet to run.
+_UNRUN: dict[type, str] = {
+    types.GeneratorType: "a generator",
+    types.AsyncGeneratorType: "an async generator",
+    types.CoroutineType: "a coroutine that it did not await",
+    contextlib._GeneratorContextManager: "a context manager",
+    contextlib._AsyncGeneratorContextManager: "a context manager",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +85,23 @@ def _wraps(fn: Function) -> bool:
 
 def is_async(fn: object) -> bool:
     return callable(fn) and (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__))
+
+
+def is_generator(fn: Function) -> bool:
+    """Plain or async. What it wraps does not count, as a decorator may well drive a generator."""
+    return any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in (fn, type(fn).__call__))
+
+
+class NotRunError(PermanentError):
+    """The call has returned the function's work, undone."""
+
+
+def check_ran(result: object) -> None:
+    """Raise NotRunError for a result that shows it."""
+    if what := _UNRUN.get(type(result)):
+        if isinstance(result, types.CoroutineType):
+            result.close()
+        raise NotRunError(f"it returned {what}, whose code never ran")
 
 
 def uses_variable(fn: Function, variable: str) -> bool:

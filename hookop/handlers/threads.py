@@ -1,13 +1,16 @@
 """The threads in which plain handlers run."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from enum import Enum, auto
 from typing import Any
+
+from hookop.handlers.offloading import Offloaded, Tap
 
 # Every so many turns the backlog goes first, or constant edits would starve it.
 _BACKLOG_TURN = 10
@@ -24,6 +27,10 @@ class Pool(Enum):
     OWN = auto()
     DAEMON = auto()
     """Its own thread too, but one that acts on an object: the Lease is kept while it runs."""
+
+
+ACTING = (Pool.SHARED, Pool.BACKGROUND, Pool.DAEMON)
+"""Those of the handlers that act on an object, which only the holder of the Lease may do."""
 
 
 class Line:
@@ -79,6 +86,7 @@ class Threads:
         self.line = Line(size)
         self._background = asyncio.Semaphore(max(1, size * 3 // 4))
         self._acting: set[Future[Any]] = set()
+        self._tap: Tap | None = None
 
     async def run(self, pool: Pool, call: Callable[[], Any]) -> Any:
         if pool is Pool.BACKGROUND:
@@ -95,7 +103,7 @@ class Threads:
     async def _run(self, pool: Pool, call: Callable[[], Any]) -> Any:
         submit = self._pools[pool].submit if pool in self._pools else _in_own_thread
         future = submit(contextvars.copy_context().run, _guarded, call)
-        if pool in (Pool.SHARED, Pool.DAEMON):
+        if pool in ACTING:
             self._acting.add(future)
             future.add_done_callback(self._acting.discard)
         result = asyncio.wrap_future(future)
@@ -107,6 +115,11 @@ class Threads:
                 if result.done():
                     raise
         return await result
+
+    def for_async_call(self) -> Offloaded:
+        """Where to note the threads that it starts, which are `acting` as a plain handler's is."""
+        self._tap = self._tap or Tap.on(asyncio.get_running_loop())
+        return Offloaded(self._acting)
 
     @property
     def acting(self) -> list[Future[Any]]:
@@ -122,6 +135,17 @@ class Threads:
     def close(self) -> None:
         for pool in (self._default, self._reserved):
             pool.shutdown(wait=False, cancel_futures=True)
+        if self._tap:
+            self._tap.remove()
+            self._tap = None
+
+
+async def outlast(threads: Iterable[Future[Any]]) -> None:
+    """Return when they have ended, and not before, even if cancelled."""
+    for ended in [asyncio.wrap_future(thread) for thread in threads]:
+        while not ended.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([ended])
 
 
 def _in_own_thread(fn: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -141,5 +165,5 @@ def _in_own_thread(fn: Callable[..., Any], *arguments: Any) -> Future[Any]:
 def _guarded(call: Callable[[], Any]) -> Any:
     try:
         return call()
-    except (StopIteration, SystemExit) as error:  # neither can travel through a future
+    except (StopIteration, SystemExit, KeyboardInterrupt, GeneratorExit) as error:  # none can travel through a future
         raise RuntimeError(f"the function raised {error!r}").with_traceback(error.__traceback__) from None

@@ -1,6 +1,7 @@
 """Running an operator as the whole process."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import os
@@ -31,7 +32,13 @@ def run_until_signalled(work: Callable[[asyncio.Event], Awaitable[None]]) -> Non
 
     _tune_interpreter()
     # Not asyncio.run, which would wait for a plain handler that has outlasted its grace period.
-    uvloop.new_event_loop().run_until_complete(main())
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(main())
+    while not task.done():
+        # From a task that a handler has started, these leave the loop. Whoever awaits that task still gets them.
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+            loop.run_until_complete(task)
+    task.result()
 
 
 def exit_despite_threads(code: int) -> NoReturn:

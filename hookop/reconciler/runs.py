@@ -15,7 +15,7 @@ from hookop.errors import DeclarationError, PermanentError, TemporaryError
 from hookop.handlers.arguments import Arguments
 from hookop.handlers.catalog import Handler
 from hookop.handlers.declarations import Declaration
-from hookop.handlers.execution import Call, Executor
+from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.failures import leaves_of
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
@@ -63,7 +63,7 @@ class HandlerRun:
         run, (declaration, filter_error) = self.run, self.pass_.matcher.chosen(self.run.handler, self.run.reason)
         step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
         step.call.filter_error = filter_error
-        self.pass_.ledger.note(run, await step.attempt())
+        self.pass_.ledger.note(run, (await step.attempt()).attempts)
         self._finished = step.call
         if self._rejection:
             self._rejected(self._rejection)
@@ -95,13 +95,19 @@ class _Step:
         self._whole, self._pass, self._run = whole, whole.pass_, whole.run
         self._id, self._view, self._old = full_id, view, old
         self._seen: set[str] = set()
+        self._cut_short = False
         executor, target, own = self._pass.executor, self._pass.target, change_arguments(self._run.reason, view, old)
         self.call = Call(executor, declaration, target, attempts, handler_id=full_id, patch=whole.patch, **own)
 
-    async def attempt(self) -> Attempts:
-        outcome = await self.call.execute(self._keep, self._work)
+    async def attempt(self) -> Outcome:
+        outcome = await self.call.attempt(self._keep, self._work)
+        if self._cut_short:  # by hookop, so no attempt is spent, and no success counted either
+            self.call.logger().info("Interrupted, with sub-handlers left to run")
+            outcome = Outcome(self.call.attempts)
+        else:
+            self.call.report(outcome)
         self._pass.moved_on()
-        return outcome.attempts
+        return outcome
 
     async def execute(self, declarations: Sequence[Declaration]) -> None:
         """Run those of these sub-handlers that are due. Raises unless all have succeeded."""
@@ -113,15 +119,27 @@ class _Step:
             if not sub.call.ask(sub._matches):
                 continue
             if sub.call.filter_error:  # the parent declared it, so the parent's options apply
+                self.call.obstacle = sub.call.filter_error
                 raise sub.call.filter_error
             attempts = sub.call.attempts
-            if attempts.unfinished and not attempts.waits(sub.call.now) and not self._pass.abandoned:
-                attempts = await sub.attempt()
-                self._pass.ledger.note_sub(self._run, sub._id, attempts)
+            if attempts.unfinished and not attempts.waits(sub.call.now):
+                attempts = await self._attempt_sub(sub)
             if attempts.state is not State.SUCCEEDED:
                 unfinished.append(_SubsUnfinished(sub._id, attempts))
         if unfinished:
             raise min(unfinished, key=_SubsUnfinished.order)
+
+    async def _attempt_sub(self, sub: "_Step") -> Attempts:
+        if self._pass.abandoned:
+            self._cut_short = True
+            return sub.call.attempts
+        outcome = await sub.attempt()
+        self._cut_short |= sub._cut_short
+        if sub.call.held and outcome.failure:  # its record stays due, so each attempt of the parent finds this again
+            self.call.obstacle = PermanentError(f"{sub._id}: {outcome.failure.message}")
+        else:
+            self._pass.ledger.note_sub(self._run, sub._id, outcome.attempts)
+        return outcome.attempts
 
     async def _work(self) -> Any:
         token = current_parent.set(self)
