@@ -44,7 +44,7 @@ class BackgroundMiddleware(Part):
             return request.reply(finalizer=True, preparing=True)
         # Merely watching a kind gives no say over its finalizers.
         reply = await self._inner(request) if target.handlers.written else request.reply()
-        reply.orders.changes += target.changes
+        reply.orders.changes += target.changes_for(body)
         if needed:
             reply.orders.finalizer, reply.finalized = True, False
         return reply

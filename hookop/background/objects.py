@@ -1,18 +1,25 @@
 """What event handlers, timers and daemons know of one object, and how their results reach it."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from hookop.assembly import Context
 from hookop.controller.store import Key
-from hookop.core.documents import Object, merged
+from hookop.core.documents import Object, Path, merged, version_of
 from hookop.core.progress import Attempts
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Outcome
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.patches import result_patch
 from hookop.protocol import Change, LoopReport, applied
 from hookop.reconciler.outbox import Outbox
+
+# Bounds what is remembered for an object whose event handlers never catch up.
+_OWN_PATCHES = 64
 
 
 class BackgroundObject:
@@ -25,6 +32,10 @@ class BackgroundObject:
         self._gone = False
         self._outbox = Outbox()
         self._emptied: asyncio.Event | None = None
+        self._own: list[Object] = []
+        """Recent patches outside status. A call on an older state may replace their values, unseen as they are."""
+        self._own_until = 0
+        """A version of the object that has all of those that are stored."""
 
     @property
     def latest(self) -> Object | None:
@@ -34,6 +45,15 @@ class BackgroundObject:
     @property
     def changes(self) -> list[Change]:
         return self._outbox.changes
+
+    def changes_for(self, body: Object) -> list[Change]:
+        """What to store on the object in this state. A patch made from a later one waits for the next reconcile."""
+        if not self._outbox:
+            return []
+        latest = version_of(self.latest or body)  # after a restore of etcd, the state that was seen never comes
+        changes = self._outbox.changes_for(body, lambda seen: version_of(body) < version_of(seen) <= latest)
+        self.settle(LoopReport())
+        return changes
 
     def wake(self) -> None:
         """Have it reconciled, which is when its changes are written."""
@@ -55,6 +75,8 @@ class BackgroundObject:
 
     def settle(self, report: LoopReport) -> None:
         self._outbox.settle(report)
+        if self._own and report.stored and (latest := self.latest):
+            self._own_until = version_of(latest)
         if self._emptied and (self._gone or not self._outbox):
             self._emptied.set()
             self._emptied = None
@@ -76,5 +98,31 @@ class BackgroundObject:
         # A timer mostly finds what it found last time, and that is not worth a request.
         if call.declaration.traits.recurring and merged(expected := applied(latest, self.changes), patch) == expected:
             return
-        self._outbox.add(patch, lambda why: call.logger().error("The API server rejected its result or patch: %s", why))
+        # A daemon's arguments follow the object.
+        seen = latest if call.declaration.kind is HandlerKind.DAEMON else call.about.body
+        if not self._outbox and version_of(seen) >= self._own_until:
+            self._own.clear()
+        self._outbox.add(patch, (seen, reduce(merged, self._own, seen)), _Sender(call))
+        if rest := {key: value for key, value in patch.items() if key != "status"}:
+            self._own = [*self._own[-_OWN_PATCHES:], rest]
         self.wake()
+
+
+@dataclass(frozen=True, slots=True)
+class _Sender:
+    call: Call
+
+    def rejected(self, why: str) -> None:
+        self.call.logger().error("The API server rejected its result or patch: %s", why)
+
+    def conflicted(self, patch: Object, paths: Sequence[Path]) -> Object:
+        """This call is not made again, so the rest is stored: all ends as if the edit had come after the patch."""
+        names = ", ".join(".".join(path) for path in paths)
+        self.call.logger().warning("Left out of its patch: %s has changed since it was called", names)
+        return reduce(_without, paths, patch)
+
+
+def _without(patch: Object, path: Path) -> Object:
+    rest = {key: value for key, value in patch.items() if key != path[0]}
+    inner = _without(patch[path[0]], path[1:]) if path[1:] else None
+    return rest | {path[0]: inner} if inner else rest

@@ -1,16 +1,19 @@
 """Storing a reply: status first, progress last, and each write only on the object that it was meant for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object, annotations_of, merged, version_of
-from hookop.core.patches import Operation, expect, from_merge_patch
+from hookop.core.documents import Object, annotations_of, encode, lookup, merged, version_of
+from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, overwritten
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
 from hookop.protocol import Change, LoopReport, ReconcileReply
 
 _ANNOTATIONS, _FINALIZERS = ("metadata", "annotations"), ("metadata", "finalizers")
+# Testing a value sends it, and a request may have 3 MiB.
+_MAX_TESTED_BYTES = 64 * 1024
 
 
 class OutdatedError(Exception):
@@ -28,7 +31,7 @@ class Writer:
         self, client: Client, identity: Identity, resource: Resource, body: Object, report: LoopReport
     ) -> None:
         self._client, self._identity, self._resource, self._report = client, identity, resource, report
-        self._asked_with = self.body = body
+        self._asked_with = self._known = self.body = body
         self._url = resource.url(body["metadata"].get("namespace"), body["metadata"]["name"])
         self._replaced: Iterable[str] = ()
 
@@ -101,6 +104,8 @@ class Writer:
             operations += [expect((*_ANNOTATIONS, key), before.get(key)) for key in self._replaced]
         elif self._replaced:
             operations.append(expect(_ANNOTATIONS, None))
+        if stamped:
+            operations += self._unedited(patches)
         expected = self.body
         for patch in patches:
             operations += from_merge_patch(expected, patch)
@@ -117,6 +122,22 @@ class Writer:
             raise
         if not dry_run:
             self.body = written
+        for patch in patches if stamped else ():
+            self._known = merged(self._known, patch)
+
+    def _unedited(self, patches: Sequence[Object]) -> Iterator[Operation]:
+        """Tests that what handlers' patches replace is as it was in the request, but for this writer's own writes."""
+        for patch in patches:
+            patch = {key: value for key, value in patch.items() if key != "status"}
+            if self.body is not self._known and conflicts(self.body, patch, [self._known]):
+                raise OutdatedError  # an earlier write's answer has brought the edit
+            for path, value in overwritten(self.body, patch):
+                if value is None and lookup(self.body, path[:-1]) is None:
+                    yield expect(path[:-1], None)  # a test under a missing parent fails
+                elif _is_testable(value) and len(encode(value)) <= _MAX_TESTED_BYTES:
+                    yield expect(path, value)
+                else:
+                    yield expect(("metadata", "resourceVersion"), self.body["metadata"]["resourceVersion"])
 
     async def _explain(self) -> None:
         """A failed test is a bare 422, so look at the object to tell it from a patch that is wrong."""
@@ -138,6 +159,16 @@ class Writer:
             expect(_FINALIZERS, metadata.get("finalizers")),
             {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
         ]
+
+
+def _is_testable(value: Any) -> bool:
+    """The API server compares JSON text, so not what Go may spell otherwise; and it trips over a null inside."""
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return all(each is not None and _is_testable(each) for each in inner)
+    if isinstance(value, float):
+        return 1e-4 <= abs(value) < 1e15 and not value.is_integer()
+    return not isinstance(value, str) or not ("\b" in value or "\f" in value)
 
 
 def _may_be_the_content(error: ApiError) -> bool:

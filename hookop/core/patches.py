@@ -1,11 +1,14 @@
 """JSON patches (RFC 6902): the only kind that can be made conditional on any field, on any subresource."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hookop.core.documents import Object, Path, merged
+from hookop.core.documents import Object, Path, lookup, merged
 
 Operation = dict[str, Any]
+
+# These vanish with their last key, which is no edit to any other key.
+_KEYED = (("metadata", "labels"), ("metadata", "annotations"))
 
 
 def pointer(path: Path) -> str:
@@ -15,6 +18,25 @@ def pointer(path: Path) -> str:
 def expect(path: Path, value: Any) -> Operation:
     """Fail unless the value is there. For the API server, None also matches an absent key."""
     return {"op": "test", "path": pointer(path), "value": value}
+
+
+def overwritten(current: Object, patch: Object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The values that a merge patch would replace, with None for one that is absent. Lists count as single values."""
+    for key, value in patch.items():
+        here, now = (*path, key), current.get(key)
+        if isinstance(value, dict) and (isinstance(now, dict) or (now is None and here in _KEYED)):
+            yield from overwritten(now or {}, value, here)
+        else:
+            yield here, now
+
+
+def conflicts(current: Object, patch: Object, seen: Sequence[Object]) -> list[Path]:
+    """Where a merge patch would change a value that none of the states `seen` by its author had."""
+    return [
+        path
+        for path, now in overwritten(current, patch)
+        if all(lookup(each, path) != now for each in seen) and merged(now, lookup(patch, path)) != now
+    ]
 
 
 def from_merge_patch(seen: Object, patch: Object, path: Path = ()) -> Iterator[Operation]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, leaves, merged
@@ -13,7 +13,7 @@ from hookop.handlers.catalog import Handler
 from hookop.kube.client import Client
 from hookop.kube.errors import KubeError
 from hookop.reconciler.matcher import Matcher
-from hookop.reconciler.outbox import Outbox, Rejected
+from hookop.reconciler.outbox import Outbox, Sender
 from hookop.reconciler.runs import HandlerRun
 
 NOUNS = {
@@ -22,6 +22,11 @@ NOUNS = {
     Reason.DELETE: "Deletion",
     Reason.RESUME: "Resume",
 }
+
+
+def overlaps(path: Path, others: Iterable[Path]) -> bool:
+    """Whether it is one of the others, lies inside one or holds one."""
+    return any(path[: len(other)] == other or other[: len(path)] == path for other in others)
 
 
 class Pass:
@@ -57,15 +62,19 @@ class Pass:
         self._deadline: asyncio.TimerHandle | None = None
         self.task = asyncio.create_task(self._run())
 
-    def send(self, patch: Object, rejected: Rejected) -> None:
+    def send(self, patch: Object, sender: Sender) -> None:
         self._check_patch(patch)
-        self._outbox.add(patch, rejected)
+        self._outbox.add(patch, (self.snapshot.body, self._patched), sender)  # it may replace the pass's own
         self.patched_paths |= {path for path, _ in leaves(patch)}
         self._patched, body = merged(self._patched, patch), self.target.body
         if "status" in patch:
             self._statuses.append({"status": patch["status"]})
             body = merged(body, self._statuses[-1])
         self.target = self.target.with_body(body, self._patched)
+
+    def disown(self, paths: Sequence[Path]) -> None:
+        """Someone else has edited these fields, so what is there is no echo of the pass's patches."""
+        self.patched_paths = {each for each in self.patched_paths if not overlaps(each, paths)}
 
     def moved_on(self) -> None:
         if self.reported:

@@ -253,9 +253,10 @@ class _Reconciliation:
         if not running and not pass_.task.cancelled() and (bug := pass_.task.exception()):
             state.pass_ = None
             raise bug
+        changes = state.outbox.changes_for(request.object)  # first, as a conflict takes an outcome back
         finalizer = pass_.ledger.needs_finalizer if not running and pass_.snapshot.terminating else None
         delay = None if running else 0
-        reply = request.reply(changes=state.outbox.changes, finalizer=finalizer, running=running, delay=delay)
+        reply = request.reply(changes=changes, finalizer=finalizer, running=running, delay=delay)
         if not self._is_stored(progress := pass_.ledger.progress) or (state.outbox and not request.report.acknowledges):
             self._offer(progress, reply)
         return reply

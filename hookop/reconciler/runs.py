@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, encode, lookup
+from hookop.core.documents import Object, Path, encode, lookup
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
 from hookop.core.plan import Run
@@ -22,7 +22,7 @@ from hookop.handlers.patches import result_patch
 from hookop.handlers.subhandlers import current_parent
 from hookop.handlers.types import Patch
 from hookop.reconciler.matcher import Matcher, change_arguments
-from hookop.reconciler.outbox import Rejected
+from hookop.reconciler.outbox import Sender
 
 
 class PassState(Protocol):
@@ -34,7 +34,9 @@ class PassState(Protocol):
     ledger: Ledger
     abandoned: bool
 
-    def send(self, patch: Object, rejected: Rejected) -> None: ...
+    def send(self, patch: Object, sender: Sender) -> None: ...
+
+    def disown(self, paths: Sequence[Path]) -> None: ...
 
     def moved_on(self) -> None: ...
 
@@ -58,28 +60,50 @@ class HandlerRun:
         self._sent_patch: Object = {}
         self._finished: Call | None = None
         self._rejection: str | None = None
+        self.void = False
+        """A patch of its has given way to an edit. Nothing is recorded for this run, so it is still due."""
 
     async def make(self) -> None:
         run, (declaration, filter_error) = self.run, self.pass_.matcher.chosen(self.run.handler, self.run.reason)
         step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
         step.call.filter_error = filter_error
-        self.pass_.ledger.note(run, (await step.attempt()).attempts)
+        outcome = await step.attempt()
+        if not self.void:
+            self.pass_.ledger.note(run, outcome.attempts)
         self._finished = step.call
         if self._rejection:
-            self._rejected(self._rejection)
+            self.rejected(self._rejection)
+
+    def note_sub(self, sub_id: str, attempts: Attempts) -> None:
+        if not (self.void or self._rejection):
+            self.pass_.ledger.note_sub(self.run, sub_id, attempts)
 
     def send(self, patch: Object, result: Object) -> None:
         """Queue a result, and what the shared `patch` has gained, to be stored before the outcome is."""
         if gained := _gained(self._sent_patch, patch):
-            self.pass_.send(gained, self._rejected)
+            self.pass_.send(gained, self)
             self._sent_patch = patch
         if result:
-            self.pass_.send(result, self._rejected)
+            self.pass_.send(result, self)
 
-    def _rejected(self, why: str) -> None:
+    def conflicted(self, patch: Object, paths: Sequence[Path]) -> Object:
+        """None of the patch is stored: the handler decides again, on the object as it now stands."""
+        self.pass_.disown(paths)
+        if not self.void:
+            self.void = True
+            self.pass_.ledger.retract(self.run, self._planned, self._planned.attempts)
+            logger = self.pass_.target.logger(handler=self.run.handler.id, seq=self.run.view.seq)
+            logger.info("Due again, and its patch dropped: %s has changed since it was called", ".".join(paths[0]))
+        return {}
+
+    def rejected(self, why: str) -> None:
         """Waiting for a write that can never succeed would hold up the object for good, so the handler fails."""
         self._rejection = why
-        if call := self._finished:
+        if self.void:
+            return
+        if not (call := self._finished):  # its finished sub-handlers must not be stored as such meanwhile
+            self.pass_.ledger.retract(self.run, self._planned, self._planned.attempts)
+        else:
             outcome = call.failed(TemporaryError(f"the API server rejected its result or patch: {why}", call.backoff))
             self.pass_.ledger.retract(self.run, self._planned, outcome.attempts)
             call.report(outcome)
@@ -130,7 +154,7 @@ class _Step:
             raise min(unfinished, key=_SubsUnfinished.order)
 
     async def _attempt_sub(self, sub: "_Step") -> Attempts:
-        if self._pass.abandoned:
+        if self._pass.abandoned or self._whole.void:
             self._cut_short = True
             return sub.call.attempts
         outcome = await sub.attempt()
@@ -138,7 +162,7 @@ class _Step:
         if sub.call.held and outcome.failure:  # its record stays due, so each attempt of the parent finds this again
             self.call.obstacle = PermanentError(f"{sub._id}: {outcome.failure.message}")
         else:
-            self._pass.ledger.note_sub(self._run, sub._id, outcome.attempts)
+            self._whole.note_sub(sub._id, outcome.attempts)
         return outcome.attempts
 
     async def _work(self) -> Any:

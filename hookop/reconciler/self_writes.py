@@ -7,7 +7,7 @@ from hookop.core.documents import Path
 from hookop.core.essence import field_of
 from hookop.core.progress import Record, State
 from hookop.core.snapshot import Snapshot
-from hookop.reconciler.passes import Pass
+from hookop.reconciler.passes import Pass, overlaps
 
 # Filling in a default and running once more is normal, so the first such pass is not held.
 _FIRST_DELAY = 0.25
@@ -29,7 +29,7 @@ class SelfWriteBackoff:
         if not done.patched_paths:
             return None
         changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
-        if not changed or not all(_touched(path, done.patched_paths) for path in changed):
+        if not changed or not all(overlaps(path, done.patched_paths) for path in changed):
             return None
         streak = last.streak + 1 if last else 1
         delay = 0 if streak == 1 else min(_FIRST_DELAY * 2 ** min(streak - 2, 10), _MAX_DELAY)
@@ -57,7 +57,7 @@ def correct_echoes(done: Pass, snapshot: Snapshot) -> None:
     for key, record in list(done.ledger.records()):
         if record.attempts.state is State.RETRYING and record.echo:
             changed = _news(done, snapshot, key, record)
-            if changed and all(_touched(path, done.patched_paths) for path in changed):
+            if changed and all(overlaps(path, done.patched_paths) for path in changed):
                 done.ledger.take_for_echo(key, record, snapshot.view(record.path, key).digest)
 
 
@@ -67,10 +67,6 @@ def _news(done: Pass, snapshot: Snapshot, key: str, record: Record) -> list[Path
     if record.skipped or not record.has_news(view):
         return []
     return [field_of(record.path) + item.field for item in diff(done.snapshot.view(record.path, key).value, view.value)]
-
-
-def _touched(path: Path, patched: set[Path]) -> bool:
-    return any(path[: len(other)] == other or other[: len(path)] == path for other in patched)
 
 
 def _state(snapshot: Snapshot, paths: tuple[Path, ...]) -> tuple[object, ...]:
