@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hookop.assembly import Context
 from hookop.children.apply import ChildWriter, explained
+from hookop.children.inputs import children_record
 from hookop.children.notes import ChildNotes
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, our_part, ungrouped
 from hookop.controller import triggers
@@ -124,7 +125,15 @@ class ChildController(Part):
             reply.resync_within(max(delay, parent.held_until - time.monotonic()))
             if unapplied != synced.unapplied:
                 ObjectLogger(body).warning("%s", "; ".join(unapplied))
-        notes.write([*children.awaited, *([_UNFETCHED] if orders.pick_again else [])], unapplied)
+        awaited, record = [*children.awaited, *([_UNFETCHED] if orders.pick_again else [])], None
+        if children.wrote and not unapplied:
+            # They go into this very write, unless someone has meddled already: the next round then records them.
+            now = list(self._children_of(body["metadata"]["uid"], owned))
+            after = ChildWriter(self._context, owned, self._children, body, now, redacted=redacted)
+            record = None if after.has_work(manifests, ()) else children_record(self._context, owned, body, now)
+        notes.write(awaited, unapplied, record)
+        if writer.body is not body and not (awaited or unapplied):
+            notes.leave_to_next_round(writer.body)
 
     async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str], *, redacted: bool) -> None:
         try:

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
+from hookop.children.churn import Churn
 from hookop.children.declarations import owned_kinds, sync_handlers
-from hookop.children.owned import ungrouped
+from hookop.children.inputs import answered, could_pass_again, is_revertible
+from hookop.children.owned import origin_of, place_of, ungrouped
 from hookop.children.sync import SyncResult, SyncRun
-from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged
+from hookop.core import storage
+from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged, version_of
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
+from hookop.handlers.verdict import ReadsOthers
 from hookop.part import Part
 from hookop.protocol import CustomizeReply, CustomizeRequest, Reconcile, ReconcileReply, ReconcileRequest, applied
 
@@ -22,25 +26,44 @@ _PATIENCE = 2.0
 _SOON = 0.05
 # For how long a result that came late waits to be collected.
 _KEPT_SECONDS = 600
+_MARK = "The sync handlers are working on a change"
 
 
 @dataclass(frozen=True, slots=True)
+class _Answer:
+    result: SyncResult
+    status: SyncStatus
+    """With all that the handlers were shown, which may be older than the object that collects it."""
+
+
+@dataclass(slots=True)
 class _PendingSync:
-    task: asyncio.Task[SyncResult]
+    task: asyncio.Task[_Answer]
     about: SyncStatus
     inputs: object
+    held: bool = False
+    """Its answer waits for the mark to be stored."""
+
+    def is_for(self, snapshot: Snapshot, inputs: object) -> bool:
+        return self.inputs == inputs and self.about.is_about(snapshot)
 
 
-class SyncMiddleware(Part):
+class SyncMiddleware(Part, ReadsOthers):
     def __init__(self, context: Context, inner: Reconcile, served: Sequence[Resource]) -> None:
         self._context, self._inner = context, inner
         self._handlers = sync_handlers(context.catalog, served)
         self.owned = [owned_kinds(parent, each) for parent, each in self._handlers.items()]
+        self._owned = {each.parent: each for each in self.owned}
+        self.kinds_read = {each.parent: [*each.children, *each.related] for each in self.owned}
+        self._churn = Churn()
         self._pending: dict[str, _PendingSync] = {}
         self._draining = False
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
-        reply, body = await self._inner(request), request.object
+        body, children, related = request.object, ungrouped(request.attachments), ungrouped(request.related)
+        for observer in self._context.executor.observers:
+            observer.fetched(body["metadata"]["uid"], children, related)
+        reply = await self._inner(request)
         if request.finalizing:
             return reply
         handlers = self._context.catalog.for_object(body)
@@ -51,13 +74,13 @@ class SyncMiddleware(Part):
         # With the results that this very reply stores, so that children can be made from them at once.
         if (status := applied(body, reply.orders.changes).get("status")) is not None:
             body = body | {"status": status}
-        run = self._run(handlers.resource, body, ungrouped(request.attachments), ungrouped(request.related))
-        result = None
+        run = self._run(handlers.resource, body, children, related)
+        answer = None
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(request.object)
-            result = await self._result(run, request, reply)
-            self._record(run, result, reply, has_change_handlers=bool(handlers.changing))
-        self._order(run, result or SyncResult(), reply)
+            answer = await self._answer(run, request, reply)
+            self._record(run, answer, reply, has_change_handlers=bool(handlers.changing))
+        self._order(run, answer.result if answer else SyncResult(), reply)
         return reply
 
     async def customize(self, request: CustomizeRequest, /) -> CustomizeReply:
@@ -79,58 +102,86 @@ class SyncMiddleware(Part):
         target = executor.target(resource, body, *children, *related)
         return SyncRun(executor, self._handlers[resource], snapshot, target, context.scope.covers, children, related)
 
-    async def _result(self, run: SyncRun, request: ReconcileRequest, reply: ReconcileReply) -> SyncResult | None:
+    async def _answer(self, run: SyncRun, request: ReconcileRequest, reply: ReconcileReply) -> _Answer | None:
         """One run per object at a time. A slow one is collected by a later call, so it outlives any timeout."""
-        uid, others = run.snapshot.uid, (*run.children, *run.related)
-        inputs = run.snapshot.body.get("status"), [body["metadata"].get("resourceVersion") for body in others]
-        if (pending := self._pending.get(uid)) is None:
+        snapshot, others = run.snapshot, (*run.children, *run.related)
+        uid, inputs = snapshot.uid, (snapshot.body.get("status"), [version_of(body) for body in others])
+        if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
+            pending = None
+        if pending is None:
             task = asyncio.create_task(self._in_turn(run, request))
-            pending = self._pending[uid] = _PendingSync(task, SyncStatus.of(run.snapshot, {}), inputs)
+            pending = self._pending[uid] = _PendingSync(task, SyncStatus.of(snapshot, {}), inputs)
         await asyncio.wait([pending.task], timeout=_PATIENCE)
         if not pending.task.done():
-            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._drop, uid, pending)
-            reply.resync_within(_SOON)
+            self._keep(uid, pending, reply)
             reply.orders.running |= self._context.scope.capped  # which keeps the worker
+            if (stored := SyncStatus.on(snapshot)) and could_pass_again(stored, snapshot, run.related):
+                _mark(snapshot, stored, reply)
             return None
         self._drop(uid, pending)
-        current = pending.about.is_about(run.snapshot) and not pending.task.cancelled()
-        if not current or pending.inputs != inputs:
+        if pending.task.cancelled() or not pending.about.is_about(snapshot):
             reply.resync_within(_SOON)
-        return pending.task.result() if current else None
+            return None
+        answer, stored = pending.task.result(), SyncStatus.on(snapshot)
+        if pending.inputs != inputs:
+            reply.resync_within(_SOON)
+        # Metacontroller writes children after the annotation, which says that they are awaited.
+        if stored and request.report.acknowledges and _must_mark(stored, answer, run):
+            if pending.inputs == inputs:
+                _mark(snapshot, stored, reply)
+                pending.held = reply.orders.preparing = True
+                self._keep(uid, pending, reply)
+            return None
+        return answer
 
-    async def _in_turn(self, run: SyncRun, request: ReconcileRequest) -> SyncResult:
+    async def _in_turn(self, run: SyncRun, request: ReconcileRequest) -> _Answer:
         if not all(handler.declaration.signature.is_async for handler in run.handlers):
             backlog = bool(
                 request.report.listed and (last := SyncStatus.on(run.snapshot)) and last.is_about(run.snapshot)
             )
             await run.executor.threads.line.wait(asyncio.get_running_loop().create_future(), backlog=backlog)
-        return await run.result(request.report)
+        result = await run.result(request.report)
+        return _Answer(result, await answered(self._context, self._owned[run.target.resource], run, result, request))
+
+    def _keep(self, uid: str, pending: _PendingSync, reply: ReconcileReply) -> None:
+        self._pending.setdefault(uid, pending)
+        asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._drop, uid, pending)
+        reply.resync_within(_SOON)
 
     def _drop(self, uid: str, pending: _PendingSync) -> None:
         if self._pending.get(uid) is pending and pending.task.done():
             del self._pending[uid]
 
     def _record(
-        self, run: SyncRun, result: SyncResult | None, reply: ReconcileReply, *, has_change_handlers: bool
+        self, run: SyncRun, answer: _Answer | None, reply: ReconcileReply, *, has_change_handlers: bool
     ) -> None:
         """The annotation goes into the same write as progress, so neither makes the object look converged alone."""
         snapshot = run.snapshot
         key, stored = snapshot.keys.sync, SyncStatus.on(snapshot)
-        if result is None:
+        if answer is None:
             if stored is None:
                 waiting = {handler.id: Attempts() for handler in run.handlers}
-                reply.annotations[key] = str(SyncStatus(uid=snapshot.uid, handlers=waiting))
+                version = snapshot.body["apiVersion"]
+                reply.annotations[key] = str(SyncStatus(uid=snapshot.uid, handlers=waiting, api_version=version))
             return
-        if not result.outcomes:
+        result, status, with_progress = answer.result, answer.status, snapshot.keys.progress in reply.annotations
+        if not result.outcomes and not _is_handled(snapshot, reply):
             if key in snapshot.annotations:
                 reply.annotations[key] = None
             return
-        status = SyncStatus.of(snapshot, result.outcomes)
-        has_progress = snapshot.progress_text or snapshot.keys.progress in reply.annotations
+        if not (result.outcomes or stored or status.status or with_progress or key in snapshot.annotations):
+            return  # that all were left out is worth no write of its own
+        has_progress = snapshot.progress_text or with_progress
         if has_change_handlers and not has_progress and (reply.resync_after_seconds or self._draining):
             status = replace(status, digest="")  # the other handlers have yet to be heard
-        if stored:  # whoever writes the children says how they fared
-            status = replace(status, unapplied=stored.unapplied, awaited=stored.awaited)
+        status, quiet_in = self._churn.damped(status, stored, _gist(result), run.executor.clock())
+        if quiet_in:
+            reply.resync_within(quiet_in)
+        if stored and result.outcomes:  # whoever writes the children says how they fared
+            awaited = tuple(note for note in stored.awaited if note != _MARK)
+            status = replace(status, unapplied=stored.unapplied, awaited=awaited)
+        if stored and not with_progress and stored == replace(status, api_version=None, skipped=(), children={}):
+            status = stored  # an earlier release's is brought up to date only by a write that is due anyway
         if str(status) != snapshot.annotations.get(key):
             reply.annotations[key] = str(status)
         for due in (outcome.due for outcome in result.outcomes.values() if outcome.due):
@@ -146,3 +197,34 @@ class SyncMiddleware(Part):
             bool(run.snapshot.redact),
         )
         orders.prune = [child["metadata"]["uid"] for child in run.unwanted(result)]
+
+
+def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun) -> bool:
+    """Whether the answer writes something, while a revert could still make the stored annotation true again."""
+    result, identity, body = answer.result, run.snapshot.identity, run.snapshot.body
+    if not is_revertible(stored, answer.status):
+        return False
+    origins = {place_of(child): origin_of(child, identity) for child in run.children}
+    manifests = (manifest for each in result.manifests.values() for manifest in each)
+    return (
+        any(origins.get(place_of(manifest)) != origin_of(manifest, identity) for manifest in manifests)
+        or any(run.unwanted(result))
+        or merged(body, result.patch) != body
+    )
+
+
+def _mark(snapshot: Snapshot, stored: SyncStatus, reply: ReconcileReply) -> None:
+    reply.annotations[snapshot.keys.sync] = str(replace(stored, awaited=(_MARK,)))
+
+
+def _is_handled(snapshot: Snapshot, reply: ReconcileReply) -> bool:
+    """Whether its progress, once the reply is stored, can make it look converged."""
+    try:
+        stored = storage.load_own(reply.annotations.get(snapshot.keys.progress, snapshot.progress_text), snapshot.uid)
+    except storage.UnreadableProgressError:
+        return False
+    return bool(stored and not stored.progress.ignored)
+
+
+def _gist(result: SyncResult) -> object:
+    return result.manifests, result.patch, {key: outcome.state for key, outcome in result.outcomes.items()}

@@ -1,10 +1,12 @@
 """How the children fared: whoever writes them adds that to the sync annotation in the reconciler's reply."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of
+from hookop.core.progress import State
+from hookop.core.sync_inputs import UNRECORDED, Pick, status_digest
 from hookop.core.sync_status import SyncStatus, abridged
 from hookop.protocol import ReconcileReply
 
@@ -16,8 +18,25 @@ class ChildNotes:
         self.status = SyncStatus.parse(reply.annotations.get(self._key, self._stored)) if reply.orders.synced else None
         """None unless the sync handlers have answered."""
 
-    def write(self, awaited: Iterable[str], unapplied: tuple[str, ...] = ()) -> None:
+    def write(
+        self, awaited: Iterable[str], unapplied: tuple[str, ...] = (), children: Mapping[Pick, str] | None = None
+    ) -> None:
+        """`children`: as they now are, if that is not how the sync handlers were shown them."""
         assert self.status
-        self._reply.annotations[self._key] = str(replace(self.status, unapplied=unapplied, awaited=abridged(awaited)))
+        status = replace(self.status, unapplied=unapplied, awaited=abridged(awaited))
+        if unapplied:  # it is not converged whatever they are, and a fight over one must not cost a write each time
+            children = stored.children if (stored := SyncStatus.parse(self._stored)) else {}
+        if children is not None and status.api_version:
+            status = replace(status, children=children)
+        self._reply.annotations[self._key] = str(status)
         if self._reply.annotations[self._key] == self._stored:
+            del self._reply.annotations[self._key]
+
+    def leave_to_next_round(self, patched: Object) -> None:
+        """Spare a write that the handlers' own patch of status has outdated, where the stamp shows them behind."""
+        assert self.status
+        stored, alone = SyncStatus.parse(self._stored), self._reply.annotations.keys() == {self._key}
+        succeeded = all(each.state is State.SUCCEEDED for each in self.status.handlers.values())
+        outdated = self.status.status not in (None, UNRECORDED, status_digest(patched))
+        if alone and succeeded and outdated and stored and stored.seq != self.status.seq:
             del self._reply.annotations[self._key]

@@ -11,6 +11,7 @@ from hookop.cli.tables import ObjectTable, holdup, one_line, print_handlers, tit
 from hookop.core.status import ObjectState
 from hookop.errors import OperatorError, RequestError
 from hookop.status.clients import Address, Source
+from hookop.status.fetcher import ASK_BY_NAME
 from hookop.status.reports import ObjectPage, ObjectReport
 
 FAILED, TIMED_OUT = 1, 3
@@ -132,7 +133,8 @@ async def wait(source: Source, reports: Sequence[ObjectReport], timeout: float) 
 
 async def _wait_for(source: Source, report: ObjectReport, deadline: float) -> int:
     trouble, left = "", 1.0
-    while not report.settled and left:  # one last look at the deadline: it may have waited for its turn until then
+    # One last look at the deadline: it may have waited for its turn until then.
+    while not _is_final(report) and left:
         left = max(0.0, deadline - time.monotonic())
         try:
             report, trouble = await source.get(_address(report), min(left, _LONGEST_REQUEST)), ""
@@ -141,13 +143,22 @@ async def _wait_for(source: Source, report: ObjectReport, deadline: float) -> in
                 return _complain(report, str(error), FAILED)
             trouble = f" {error}"
             await asyncio.sleep(min(left, _POLL_SECONDS))
+    if report.settled and not _is_final(report):
+        return _complain(report, f"timed out before it could be checked.{trouble}", TIMED_OUT)
     if report.converged:
+        for note in report.unchecked:
+            typer.echo(one_line(f"Note: {title(report)}: {note}"), err=True)
         typer.echo(one_line(f"{title(report)} converged at seq {report.seq}"))
         return 0
     if report.settled:
         return _complain(report, f"{report.state}: {report.error}", FAILED)
     hint = "; is the operator running, with this --name and filters that match?" if _unhandled(report) else ""
     return _complain(report, f"timed out while {report.state}: {holdup(report)}{hint}{trouble}", TIMED_OUT)
+
+
+def _is_final(report: ObjectReport) -> bool:
+    """What a list has left unchecked, a look at the one object can check."""
+    return report.settled and not any(ASK_BY_NAME in note for note in report.unchecked)
 
 
 def _unhandled(report: ObjectReport) -> bool:

@@ -41,6 +41,8 @@ class ObjectTable(Table):
 
 
 def print_handlers(report: ObjectReport) -> None:
+    if report.unchecked and holdup(report):  # else they are the row's detail
+        typer.echo("\n" + one_line(" ".join(report.unchecked)))
     if report.handlers:
         typer.echo()
         rows = [row for handler in report.handlers for row in _handler_rows(handler)]
@@ -81,7 +83,8 @@ def one_line(text: object) -> str:
 
 def _row(report: ObjectReport, state: str | None) -> Row:
     done = f"{sum(handler.state in _AT_REST for handler in report.handlers)}/{len(report.handlers)}"
-    return report.namespace or "-", title(report), state or report.state, report.seq, done, holdup(report)
+    detail = holdup(report) or " ".join(report.unchecked)
+    return report.namespace or "-", title(report), state or report.state, report.seq, done, detail
 
 
 def _handler_rows(handler: HandlerReport) -> list[Row]:

@@ -1,15 +1,16 @@
 """The sync annotation: how an object's sync handlers and children last fared. It never decides what runs."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import orjson
 
 from hookop.core.annotations import Rerun
-from hookop.core.documents import encode
+from hookop.core.documents import Object, encode
 from hookop.core.progress import Attempts, shortened
 from hookop.core.snapshot import Snapshot
 from hookop.core.storage import count, dump_attempts, load_attempts, optional, present, typed
+from hookop.core.sync_inputs import Pick, texts
 
 _VERSION = 1
 # A parent may have thousands of children, and all may fail for one reason.
@@ -28,12 +29,24 @@ class SyncStatus:
     """What could not be written, and why."""
     awaited: tuple[str, ...] = ()
     """Children that are still on their way."""
+    api_version: str | None = None
+    """At which the operator reads the object. Without it, the annotation is too old to have any of what follows."""
+    skipped: tuple[str, ...] = ()
+    """The handlers that their filters left out."""
+    status: str | None = None
+    """The digest of the object's status, where a handler or a filter reads it."""
+    related: Mapping[Pick, str] = field(default_factory=dict)
+    children: Mapping[Pick, str] = field(default_factory=dict)
+    """Like `related`, with the digest of what each pick selected."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, handlers: Mapping[str, Attempts]) -> "SyncStatus":
         rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))
         digest, token = snapshot.view().digest, rerun.token if rerun else None
-        return cls(uid=snapshot.uid, seq=snapshot.seq, digest=digest, rerun=token, handlers=handlers)
+        version = snapshot.body.get("apiVersion")
+        return cls(
+            uid=snapshot.uid, seq=snapshot.seq, digest=digest, rerun=token, handlers=handlers, api_version=version
+        )
 
     @classmethod
     def on(cls, snapshot: Snapshot) -> "SyncStatus | None":
@@ -53,8 +66,13 @@ class SyncStatus:
                 digest=typed(found.get("digest", ""), str),
                 rerun=optional(found.get("rerun"), str),
                 handlers={key: load_attempts(each) for key, each in found["handlers"].items()},
-                unapplied=tuple(typed(note, str) for note in found.get("unapplied", ())),
-                awaited=tuple(typed(note, str) for note in found.get("awaited", ())),
+                unapplied=texts(found.get("unapplied", ())),
+                awaited=texts(found.get("awaited", ())),
+                api_version=optional(found.get("apiVersion"), str),
+                skipped=texts(found.get("skipped", ())),
+                status=optional(found.get("status"), str),
+                related=_load_picks(found.get("related", ()), None),
+                children=_load_picks(found.get("children", ()), found["uid"]),
             )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
@@ -66,7 +84,18 @@ class SyncStatus:
 
     def __str__(self) -> str:
         handlers = {key: dump_attempts(attempts) for key, attempts in self.handlers.items()}
-        return encode(present(**asdict(self)) | {"v": _VERSION, "handlers": handlers}).decode()
+        about = present(uid=self.uid, seq=self.seq, digest=self.digest, rerun=self.rerun, apiVersion=self.api_version)
+        notes = present(skipped=self.skipped, unapplied=self.unapplied, awaited=self.awaited)
+        inputs = present(status=self.status, related=_dump_picks(self.related), children=_dump_picks(self.children))
+        return encode(about | notes | inputs | {"v": _VERSION, "handlers": handlers}).decode()
+
+
+def _dump_picks(picks: Mapping[Pick, str]) -> list[Object]:
+    return sorted((pick.dump() | {"digest": digest} for pick, digest in picks.items()), key=encode)
+
+
+def _load_picks(found: Iterable[Object], owner: str | None) -> dict[Pick, str]:
+    return {Pick.load(each, owner): typed(each["digest"], str) for each in found}
 
 
 def abridged(notes: Iterable[str]) -> tuple[str, ...]:

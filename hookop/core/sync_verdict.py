@@ -1,32 +1,121 @@
 """The part of the verdict that is about sync handlers and children."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from hookop.core.progress import Record
+from hookop.core.documents import Object, TooDeepError
+from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
+from hookop.core.sync_inputs import UNRECORDED, Pick, status_digest
 from hookop.core.sync_status import SyncStatus
 
+_UNANSWERED = "it has not answered for the object as it now stands"
+_TOO_OLD = "Children and related objects were not checked: an earlier release of hookop did not record them."
 
-def with_sync(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot) -> ObjectStatus:
-    current = synced.is_about(snapshot)
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SyncKnowledge:
+    """What a reader knows beyond the object. What it lacks is reported as unchecked."""
+
+    digests: Mapping[Pick, str] = field(default_factory=dict)
+    """Of what each of `picks_to_check` selects now."""
+    unread: Mapping[Pick, str] = field(default_factory=dict)
+    """Why a pick has no digest."""
+    declared: Mapping[str, bool | None] | None = None
+    """The operator's sync handlers, with whether each matches the object: None where only a call could tell."""
+
+    @classmethod
+    def among(cls, snapshot: Snapshot, children: Sequence[Object], related: Sequence[Object]) -> "SyncKnowledge":
+        """For whoever has all of the object's children and related objects at hand."""
+        picks, identity = picks_to_check(snapshot), snapshot.identity
+        return cls(digests={pick: pick.digest(children if pick.owner else related, identity) for pick in picks})
+
+
+def picks_to_check(snapshot: Snapshot) -> list[Pick]:
+    """What to fetch for the verdict. Nothing, where the object alone shows that it is behind."""
+    synced = None if snapshot.terminating else SyncStatus.on(snapshot)
+    recorded = {**synced.related, **synced.children} if synced else {}
+    picks = [pick for pick, digest in recorded.items() if digest != UNRECORDED]
+    try:
+        return picks if picks and synced and synced.is_about(snapshot) else []
+    except TooDeepError:  # the verdict says so
+        return []
+
+
+def with_sync(found: ObjectStatus, snapshot: Snapshot, known: SyncKnowledge | None = None) -> ObjectStatus:
+    """The verdict on the whole object, from that on its other handlers."""
+    if snapshot.terminating:
+        return found
+    known, synced = known or SyncKnowledge(), SyncStatus.on(snapshot)
+    if synced and synced.api_version:  # it follows the operator at once, and progress only with its next write
+        found = replace(found, api_version=synced.api_version)
+    if synced and (synced.handlers or found.state is not ObjectState.UNHANDLED):
+        found = _with_answers(found, synced, snapshot, known)
+    if found.state is ObjectState.UNHANDLED:
+        return found
+    named = {*synced.handlers, *synced.skipped} if synced else set()
+    unnamed = {key: matches for key, matches in (known.declared or {}).items() if key not in named}
+    owed = tuple(
+        HandlerStatus(key, HandlerState.PENDING, Record(seq=0, digest=""), snapshot.seq, _UNANSWERED)
+        for key, matches in unnamed.items()
+        if matches
+    )
+    unsure = (f"Whether {key} matches the object was not checked." for key in unnamed if unnamed[key] is None)
+    state = ObjectState.BEHIND if owed and found.converged else found.state
+    return replace(found, state=state, handlers=found.handlers + owed, unchecked=(*found.unchecked, *unsure))
+
+
+def _with_answers(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot, known: SyncKnowledge) -> ObjectStatus:
+    due = _outdated(synced, snapshot, known)
+    states = {key: (HandlerState(each.state.value), each) for key, each in synced.handlers.items()}
+    states |= {key: (HandlerState.SKIPPED, Attempts()) for key in synced.skipped}
     handlers = tuple(
         HandlerStatus(
             key,
-            HandlerState(attempts.state.value) if current else HandlerState.PENDING,
+            HandlerState.PENDING if due else state,
             Record(seq=synced.seq, digest=synced.digest, attempts=attempts),
             snapshot.seq,
-            None if current else "it has not answered for the object as it now stands",
+            due,
         )
-        for key, attempts in synced.handlers.items()
+        for key, (state, attempts) in states.items()
     )
+    notes = () if due else (*synced.unapplied, *synced.awaited)
+    if not (due or notes) and _differs(synced.children, known):
+        notes = ("A child has been changed or deleted",)
     applies = {
         ObjectState.FAILED: any(handler.state is HandlerState.FAILED for handler in handlers),
-        ObjectState.RETRYING: any(h.state is HandlerState.RETRYING for h in handlers) or (current and synced.unapplied),
-        ObjectState.BEHIND: not current or synced.awaited,
+        ObjectState.RETRYING: any(h.state is HandlerState.RETRYING for h in handlers) or (not due and synced.unapplied),
+        ObjectState.BEHIND: due or notes or any(handler.state is HandlerState.PENDING for handler in handlers),
         ObjectState.CONVERGED: True,
     }
     state = next(state for state in ObjectState if state is found.state or applies.get(state))
-    whole = replace(found, state=state, handlers=found.handlers + handlers)
-    notes = (*synced.unapplied, *synced.awaited) if current else ()
+    unchecked = (*found.unchecked, *(() if due else dict.fromkeys(_unchecked(synced, known))))
+    whole = replace(found, state=state, handlers=found.handlers + handlers, unchecked=unchecked)
     return replace(whole, problem="; ".join(filter(None, (whole.error, *notes)))) if notes else whole
+
+
+def _outdated(synced: SyncStatus, snapshot: Snapshot, known: SyncKnowledge) -> str | None:
+    """Why the handlers are to be asked again. It tells nothing of related objects to those who may not read them."""
+    if not synced.is_about(snapshot):
+        return _UNANSWERED
+    if synced.status not in (None, UNRECORDED) and synced.status != status_digest(snapshot.body):
+        return "the object's status has changed"
+    return "a related object has changed" if _differs(synced.related, known) else None
+
+
+def _differs(recorded: Mapping[Pick, str], known: SyncKnowledge) -> bool:
+    return any(was != UNRECORDED and known.digests.get(pick, was) != was for pick, was in recorded.items())
+
+
+def _unchecked(synced: SyncStatus, known: SyncKnowledge) -> Iterator[str]:
+    if not synced.api_version:
+        yield _TOO_OLD
+    if synced.status == UNRECORDED:
+        yield "The object's status was not checked: it changes too often."
+    for pick, was in (*synced.related.items(), *synced.children.items()):
+        subject = f"{'Child' if pick.owner else 'Related'} {pick.resource} were not checked"
+        if was == UNRECORDED:
+            yield f"{subject}: the operator keeps no digest of them, as when they change too often."
+        elif pick not in known.digests:
+            yield f"{subject}: {known.unread.get(pick, 'they were not fetched')}."

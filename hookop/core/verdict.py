@@ -11,12 +11,13 @@ from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, triggered
 from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
-from hookop.core.sync_status import SyncStatus
-from hookop.core.sync_verdict import with_sync
+from hookop.core.sync_verdict import SyncKnowledge, with_sync
 from hookop.core.trust import Doubt
 
 
-def status_of(body: Object, identity: Identity, declared: Sequence[Declared] | None = None) -> ObjectStatus:
+def status_of(
+    body: Object, identity: Identity, declared: Sequence[Declared] | None = None, known: SyncKnowledge | None = None
+) -> ObjectStatus:
     """Whoever knows the `declared` handlers can also tell of those that an upgrade has added or dropped."""
     snapshot = Snapshot(body, identity)
     try:
@@ -26,20 +27,22 @@ def status_of(body: Object, identity: Identity, declared: Sequence[Declared] | N
         return ObjectStatus(snapshot.seq, ObjectState.UNREADABLE, problem=str(error))
     except storage.UnreadableProgressError as error:
         return ObjectStatus(snapshot.seq, ObjectState.UNREADABLE, problem=f"{snapshot.keys.progress}: {error}")
-    return status_from(snapshot, stored.progress if stored else None, declared)
+    progress = stored.progress if stored else None
+    return status_from(snapshot, progress, declared, known)
 
 
 def status_from(
-    snapshot: Snapshot, progress: Progress | None, declared: Sequence[Declared] | None = None
+    snapshot: Snapshot,
+    progress: Progress | None,
+    declared: Sequence[Declared] | None = None,
+    known: SyncKnowledge | None = None,
 ) -> ObjectStatus:
     """Converged means that no handler is running or owed, and that the plan for this snapshot has no run."""
     if doubt := Doubt.of(snapshot, progress, declared):
         progress = doubt.progress
     elif progress and declared is not None and not progress.ignored:
         progress = align(snapshot, progress, declared)
-    found = _of_progress(snapshot, progress, doubt)
-    synced = None if snapshot.terminating else SyncStatus.on(snapshot)
-    found = with_sync(found, synced, snapshot) if synced else found
+    found = with_sync(_of_progress(snapshot, progress, doubt), snapshot, known)
     return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
 
 

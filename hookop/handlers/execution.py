@@ -50,6 +50,9 @@ class Observer:
     def attempted(self, call: "Call", outcome: "Outcome") -> None:
         pass
 
+    def fetched(self, uid: str, children: Sequence[Object], related: Sequence[Object]) -> None:
+        """These come with the object that is about to be inspected."""
+
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
         """An object has come in with this progress stored on it."""
 

@@ -75,7 +75,7 @@ class FromCluster:
             found: list[ObjectReport] = []
             for resource in await self._likely_kinds():
                 with _unless_refused():
-                    reports = await _all(Inspector(self._client, self._identity, resource), namespace)
+                    reports = await _all(self._of(resource), namespace)
                     found += reports if any(each.state is not ObjectState.UNHANDLED for each in reports) else []
             return found
 
@@ -100,7 +100,10 @@ class FromCluster:
             raise RequestError(422, f"{error}.") from None
         if not found:
             raise RequestError(404, f"The cluster serves no {kind!r}.")
-        return Inspector(self._client, self._identity, found[0])
+        return self._of(found[0])
+
+    def _of(self, resource: Resource) -> Inspector:
+        return Inspector(self._client, self._identity, resource, served=self._served)
 
 
 class FromServer:
@@ -161,9 +164,10 @@ class FromServer:
 
 
 async def _all(inspector: Inspector, namespace: str | None) -> list[ObjectReport]:
-    found, token = await inspector.page(namespace, _PAGE_SIZE, None)
+    fetcher = inspector.fetcher()
+    found, token = await inspector.page(namespace, _PAGE_SIZE, None, fetcher)
     while token:
-        more, token = await inspector.page(namespace, _PAGE_SIZE, token)
+        more, token = await inspector.page(namespace, _PAGE_SIZE, token, fetcher)
         found += more
     return found
 

@@ -1,4 +1,4 @@
-"""The `Reconciled` condition, for `kubectl wait`. It only ever repeats what the stored progress says."""
+"""The `Reconciled` condition, for `kubectl wait`. It only ever repeats the verdict."""
 
 import time
 from typing import Any
@@ -7,14 +7,18 @@ from hookop.assembly import Context
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
-from hookop.core.snapshot import CONDITION as TYPE
+from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.core.verdict import status_of
+from hookop.core.sync_inputs import CONDITION
+from hookop.core.sync_verdict import SyncKnowledge
 from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.verdict import operators_verdict
 from hookop.kube.client import timestamp
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger, log
-from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
+from hookop.protocol import Grouped, Reconcile, ReconcileReply, ReconcileRequest
+
+TYPE = CONDITION
 
 _PATH = ("status", "conditions")
 _RETRY_SECONDS = 5.0
@@ -51,11 +55,14 @@ class Conditions:
         body, handlers = request.object, self._catalog.for_object(request.object)
         if handlers is None or handlers.resource not in self._kinds or request.report.gone:
             return await self._inner(request)
-        found, present = status_of(body, self._identity, handlers.changing), _own(body)
+        known = SyncKnowledge.among(
+            Snapshot(body, self._identity), _listed(request.attachments), _listed(request.related)
+        )
+        found, present = operators_verdict(body, self._identity, handlers, known), _own(body)
         wanted = _wanted(found, body)
         outdated = not _says(present, wanted) and not (present is None and found.state is ObjectState.UNHANDLED)
         # After an edit of the spec the generation shows that it is stale, so a quick pass needs no False.
-        # A trigger or a new label leaves the generation as it is.
+        # A trigger, a new label or a change to a related object leaves the generation as it is.
         misleads = not found.converged and _says(present, {"status": "True", **_observed(body)})
         done = await self._write(handlers.resource, body, wanted) if misleads else True
         reply = await self._inner(request)
@@ -101,6 +108,10 @@ def _keep(condition: Object, reply: ReconcileReply, body: Object) -> None:
         listed.append(condition)
     if "status" in patch and merged(body, {"status": patch["status"]}) == body:
         del patch["status"]
+
+
+def _listed(groups: Grouped | None) -> list[Object]:
+    return [body for group in (groups or {}).values() for body in group.values()]
 
 
 def _writes(reply: ReconcileReply) -> bool:

@@ -4,28 +4,31 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
-from hookop.core.declarations import Declared
 from hookop.core.documents import Object, annotations_of
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
+from hookop.core.sync_verdict import SyncKnowledge
 from hookop.core.verdict import status_of
 from hookop.errors import RequestError
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.verdict import operators_verdict
 from hookop.kube import pages
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.kube.retry import backoff
 from hookop.server.shared_calls import SharedCalls
+from hookop.status.fetcher import NAME, NAMESPACE, Fetcher, Permit
 from hookop.status.reports import ObjectReport
+from hookop.status.versions import operators_version
 
-NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-
-_NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]{1,253}")
 # About a millisecond's work, after which an admission request may have its turn.
 _BETWEEN_PAUSES = 10
 _WATCH_SECONDS = 10
@@ -35,50 +38,77 @@ _GATHER_SECONDS_EACH, _MAX_GATHER_SECONDS = 0.02, 0.5
 _TRIGGER_TRIES = 12
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Inspector:
     client: Client
     identity: Identity
     resource: Resource
-    declared: Sequence[Declared] | None = None
-    """What the operator knows, and a kubeconfig does not: its create, update, delete and resume handlers."""
-    sync_ids: Sequence[str] = ()
+    handlers: ResourceHandlers | None = None
+    """What the operator knows, and a kubeconfig does not."""
+    served: Sequence[Resource] = ()
+    """Among which a reader that is not the operator finds the version that the operator uses."""
     shared: SharedCalls = field(default_factory=SharedCalls)
     """Through which all who wait on one object share its watch and its reads."""
+    permit: Permit | None = None
+    reader: Hashable = None
+    """Whom `permit` speaks for. What is fetched for one is not shared with another."""
 
-    def report(self, body: Object) -> ObjectReport:
-        return ObjectReport.of(self.resource, body, status_of(body, self.identity, self.declared))
+    def fetcher(self, *, listing: bool = True) -> Fetcher:
+        """One for all pages of a list lets them share their reads."""
+        return Fetcher(self.client, self.identity, self.permit, listing=listing)
 
-    async def page(self, namespace: str | None, size: int, token: str | None) -> tuple[list[ObjectReport], str | None]:
+    async def page(
+        self, namespace: str | None, size: int, token: str | None, fetcher: Fetcher | None = None
+    ) -> tuple[list[ObjectReport], str | None]:
         _check_namespace(namespace)
-        found = await pages.page(self.client, self.resource, namespace, size, {"continue": token or ""})
+        fetcher, query = fetcher or self.fetcher(), {"continue": token or ""}
+        found = await pages.page(self.client, self.resource, namespace, size, query)
+        others: dict[Resource, dict[str, Object]] = {}
         reports = []
         for place, body in enumerate(found.items):
             if place % _BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
-            reports.append(self.report(body))
+            same: Object | None = body
+            if (version := self._version_for(body)) != self.resource:
+                if version not in others:  # a token names a place, whatever the version
+                    again = await pages.page(self.client, version, namespace, size, query)
+                    others[version] = {each["metadata"]["uid"]: each for each in again.items}
+                same = others[version].get(body["metadata"]["uid"]) or await self.client.find(_url(version, body))
+            if same:
+                reports.append(await self.report(same, fetcher))
         return reports, found.next_token
 
     async def get(self, namespace: str | None, name: str, wait: float = 0) -> ObjectReport:
         """It returns when the object has settled, or after `wait` seconds. The last word is never a cache's."""
         if not wait:
-            return await self._look(namespace, name)
+            return await self.report(await self.read(namespace, name))
         loop, key = asyncio.get_running_loop(), (self.resource, namespace, name)
         deadline = loop.time() + wait
         while True:
             # A read begins only when its group is complete, so nobody is told of a state from before they asked.
             group = await self.shared.join(("group", key), lambda: _gathered(self.shared.callers(key)))
-            report = await self.shared.join(group, lambda: self._look(namespace, name))
+            body = await self.shared.join(group, partial(self.read, namespace, name))
+            report = await self.shared.join((group, self.reader), partial(self.report, body))
             if report.settled or loop.time() >= deadline:
                 return report
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    await self.shared.join(key, lambda: self._await_news(namespace, name))
+                    await self.shared.join(key, partial(self._await_news, body))
+
+    async def read(self, namespace: str | None, name: str) -> Object:
+        """The object, at the version that the operator uses."""
+        body = await self._read(self.resource, namespace, name)
+        version = self._version_for(body)
+        return body if version == self.resource else await self._read(version, namespace, name)
+
+    async def report(self, body: Object, fetcher: Fetcher | None = None) -> ObjectReport:
+        """The verdict on what `read` gave, with its children and related objects as they are now."""
+        return self._judge(body, await (fetcher or self.fetcher(listing=False)).knowledge(body))
 
     async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> ObjectReport:
         for tries in range(1, _TRIGGER_TRIES + 1):
-            body = await self._read(namespace, name)
-            self._check_trigger(self.report(body), ids)
+            body = await self.read(namespace, name)
+            self._check_trigger(self._judge(body, SyncKnowledge()), ids)
             key = self.identity.keys(body).rerun
             rerun = Rerun.after(self._unseen(body), secrets.token_hex(6), ids)
             # Conditional on the trigger that it replaces, so that of two at once neither is lost.
@@ -88,44 +118,74 @@ class Inspector:
             operations += from_merge_patch(body, {"metadata": {"annotations": {key: str(rerun)}}})
             query = {"fieldManager": f"{self.identity.manager}.trigger"}
             try:
-                return self.report(await self.client.patch(self.resource.url(namespace, name), operations, query))
+                # At the operator's version, as a write at another may drop what that one cannot show.
+                triggered = await self.client.patch(_url(self._version_for(body), body), operations, query)
             except ApiError as error:
                 if not error.outdated:
                     raise
+            else:
+                return await self.report(triggered)
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RequestError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")
 
-    async def _look(self, namespace: str | None, name: str) -> ObjectReport:
-        return self.report(await self._read(namespace, name))
+    def _judge(self, body: Object, known: SyncKnowledge) -> ObjectReport:
+        if self.handlers:
+            return ObjectReport.of(self.resource, body, operators_verdict(body, self.identity, self.handlers, known))
+        found = status_of(body, self.identity, known=known)
+        if found.state is not ObjectState.UNHANDLED:
+            several = len(self._versions) > 1
+            wanted = operators_version(body, self.identity) if several else found.api_version or body["apiVersion"]
+            if wanted != body["apiVersion"]:
+                why = f"{wanted} is not served" if wanted else "the object does not say which that is"
+                note = f"The object was not checked at the version that the operator uses: {why}."
+                found = replace(found, unchecked=(*found.unchecked, note))
+        return ObjectReport.of(self.resource, body, found)
 
-    async def _read(self, namespace: str | None, name: str) -> Object:
+    def _version_for(self, body: Object) -> Resource:
+        if len(self._versions) < 2:
+            return self.resource
+        return self._versions.get(operators_version(body, self.identity), self.resource)
+
+    @cached_property
+    def _versions(self) -> dict[str | None, Resource]:
+        return {each.api_version: each for each in self.served if each.name == self.resource.name}
+
+    async def _read(self, version: Resource, namespace: str | None, name: str) -> Object:
         _check_namespace(namespace)
-        if not _NAME.fullmatch(name):  # ".." would lead to another object than the one that access was checked for
+        if not NAME.fullmatch(name):  # ".." would lead to another object than the one that access was checked for
             raise RequestError(422, f"{name!r} cannot be an object's name.")
-        if (body := await self.client.find(self.resource.url(namespace, name))) is None:
+        if (body := await self.client.find(version.url(namespace, name))) is None:
             where = f" in namespace {namespace}" if namespace and self.resource.namespaced else ""
             raise RequestError(404, f"There is no {self.resource.kind} {name!r}{where}.")
         return body
 
-    async def _await_news(self, namespace: str | None, name: str) -> None:
-        escaped = re.sub(r"([\\,=])", r"\\\1", name)
-        query = {"fieldSelector": f"metadata.name={escaped}", "timeoutSeconds": str(_WATCH_SECONDS)}
+    async def _await_news(self, body: Object) -> None:
+        namespace, name, version = body["metadata"].get("namespace"), body["metadata"]["name"], self._version_for(body)
+        if self._worth_a_look(body, version):  # only other objects hold it up, of which its watch would say nothing
+            return await asyncio.sleep(_POLL_SECONDS)
+        query = pages.named(name) | {"timeoutSeconds": str(_WATCH_SECONDS)}
         await asyncio.sleep(0.02)  # a watch that lags, or ends at once, must not make a tight loop
         try:
-            async with self.client.watch(self.resource.url(namespace), query, _WATCH_SECONDS + 5) as events:
-                await self._read(namespace, name)  # of one that has just gone, the watch would say nothing
+            async with self.client.watch(version.url(namespace), query, _WATCH_SECONDS + 5) as events:
+                await self._read(version, namespace, name)  # of one that has just gone, the watch would say nothing
                 async for event in events:
                     if event["type"] == "ERROR":
                         raise ApiError(500, event["object"])
-                    if event["type"] == "DELETED" or self.report(event["object"]).settled:
-                        return
+                    if event["type"] == "DELETED" or self._worth_a_look(event["object"], version):
+                        return None
         except KubeError:  # not everyone who may get may watch
             await asyncio.sleep(_POLL_SECONDS)
+        return None
+
+    def _worth_a_look(self, body: Object, version: Resource) -> bool:
+        return self._version_for(body) != version or self._judge(body, SyncKnowledge()).settled
 
     def _check_trigger(self, report: ObjectReport, ids: Sequence[str]) -> None:
         if report.state is ObjectState.UNREADABLE:
             raise RequestError(409, f"No handler can run on {report.name!r}: {report.error}.")
-        known = [*(each.id for each in (report.handlers if self.declared is None else self.declared)), *self.sync_ids]
+        known = [each.id for each in report.handlers]
+        if self.handlers:
+            known = [each.id for each in self.handlers.changing] + [d.id for d in self.handlers.of(HandlerKind.SYNC)]
         for wanted in ids:
             if wanted not in known:
                 has = f"It has: {', '.join(known)}." if known else "No handler has run on it yet."
@@ -144,6 +204,10 @@ async def _gathered(waiting: int) -> object:
     """A key for those who have joined by the end of a pause."""
     await asyncio.sleep(min(waiting * _GATHER_SECONDS_EACH, _MAX_GATHER_SECONDS))
     return object()
+
+
+def _url(version: Resource, body: Object) -> str:
+    return version.url(body["metadata"].get("namespace"), body["metadata"]["name"])
 
 
 def _check_namespace(namespace: str | None) -> None:

@@ -78,6 +78,8 @@ class ObjectReport(Model):
     """Every handler has finished on the object as it now stands."""
     error: str | None = Field(examples=["provision: the storage pool is full"])
     """All that holds it up."""
+    unchecked: list[str] = Field(default_factory=list, examples=[[]])
+    """What the state depends on and could not be checked, a sentence each."""
     handlers: list[HandlerReport]
 
     @classmethod
@@ -93,6 +95,7 @@ class ObjectReport(Model):
             state=found.state,
             converged=found.converged,
             error=found.error,
+            unchecked=list(found.unchecked),
             handlers=[HandlerReport.of(handler) for handler in found.handlers],
         )
 

@@ -16,8 +16,9 @@ from hookop.server.budget import Claim
 from hookop.server.errors import refusals
 from hookop.server.requests import read_model
 from hookop.server.state import ServerState, State
+from hookop.status.fetcher import NAMESPACE, Fetcher
 from hookop.status.history import RunHistory
-from hookop.status.inspector import NAMESPACE, Inspector
+from hookop.status.inspector import Inspector
 from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
 from hookop.status.visibility import Cursor, covers, inspectors, sources
 
@@ -46,7 +47,7 @@ class Target:
 
     async def allowed_to(self, verb: str) -> Inspector:
         """Access comes before existence, so that a 404 tells nothing to those who may not know."""
-        [inspector] = inspectors(self._state, self._word)
+        [inspector] = inspectors(self._state, self._caller, self._word)
         resource = inspector.resource
         if resource.namespaced and not self.namespace:
             raise RequestError(422, f"{resource} are namespaced: put the namespace in place of '-'.")
@@ -84,13 +85,13 @@ async def list_objects(
     token: Annotated[str | None, Query(alias="continue", description="From the page before.")] = None,
 ) -> Response:
     """Those that the caller may `list`, by resource, namespace and name."""
-    kinds, start = inspectors(server, resource), Cursor.parse(token)
+    kinds, start = inspectors(server, caller, resource), Cursor.parse(token)
     if resource and not kinds[0].resource.namespaced:
         namespace = None  # as with kubectl
     if not covers(server, namespace):
         raise RequestError(404, f"This operator does not watch the namespace {namespace!r}.")
     items: list[ObjectReport] = []
-    pieces = 0
+    pieces, fetchers = 0, {kind.resource: kind.fetcher() for kind in kinds}
     async with contextlib.aclosing(sources(server, caller, kinds, namespace, start)) as allowed:
         async for inspector, within in allowed:
             beginning = Cursor(inspector.resource.name, within or "")
@@ -98,7 +99,8 @@ async def list_objects(
             while at:
                 if len(items) >= limit or pieces >= _MAX_PIECES:
                     return _json(ObjectPage(items=items, continue_=str(at)))
-                reports, more = await _piece(inspector, at, min(_PIECE, limit - len(items)))
+                size = min(_PIECE, limit - len(items))
+                reports, more = await _piece(inspector, at, size, fetchers[inspector.resource])
                 items += [r for r in reports if (not states or r.state in states) and covers(server, r.namespace)]
                 at, pieces = at._replace(token=more) if more else None, pieces + 1
     if kinds and not pieces and not token:
@@ -157,9 +159,11 @@ async def trigger_object(request: Request, server: State, target: Named) -> Obje
         return await inspector.trigger(target.namespace, target.name, trigger.handlers)
 
 
-async def _piece(inspector: Inspector, at: Cursor, size: int) -> tuple[list[ObjectReport], str | None]:
+async def _piece(
+    inspector: Inspector, at: Cursor, size: int, fetcher: Fetcher
+) -> tuple[list[ObjectReport], str | None]:
     try:
-        return await inspector.page(at.namespace or None, size, at.token)
+        return await inspector.page(at.namespace or None, size, at.token, fetcher)
     except ApiError as error:
         if error.code == 404:  # its CRD has been uninstalled
             return [], None

@@ -2,17 +2,21 @@
 
 import base64
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import NamedTuple, Self
 
 import orjson
 
+from hookop.core.documents import Object, encode
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.core.sync_inputs import Pick
 from hookop.errors import RequestError
-from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.verdict import ReadsOthers
 from hookop.kube.access import Permission
 from hookop.kube.pages import METADATA_ONLY, pages
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
+from hookop.status.fetcher import FORBIDDEN
 from hookop.status.inspector import Inspector
 
 
@@ -41,16 +45,17 @@ def covers(state: ServerState, namespace: str | None) -> bool:
     return state.context.scope.covers({"metadata": {"namespace": namespace}})
 
 
-def inspectors(state: ServerState, word: str | None = None) -> list[Inspector]:
+def inspectors(state: ServerState, caller: Caller, word: str | None = None) -> list[Inspector]:
     """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
     found = {
         each.resource: Inspector(
             state.client,
             state.identity,
             each.resource,
-            each.changing,
-            [sync.id for sync in each.of(HandlerKind.SYNC)],
-            state.shared_calls,
+            each,
+            shared=state.shared_calls,
+            permit=partial(_refusal, state, caller, each.resource),
+            reader=encode(caller.user),
         )
         for each in sorted(
             (each for each in state.context.catalog if each.stamped), key=lambda each: each.resource.name
@@ -88,6 +93,21 @@ async def sources(
             for name in sorted({*names}):
                 if name >= first and covers(state, name) and await _may_list(caller, resource, name):
                     yield inspector, name
+
+
+async def _refusal(state: ServerState, caller: Caller, resource: Resource, parent: Object, pick: Pick) -> str | None:
+    """The operator fetches with its own rights, and whoever may edit a parent can write its picks.
+
+    So it keeps to the kinds that handlers declare, and leaves a parent's namespace only for a caller who may too.
+    """
+    part = state.replica.find(ReadsOthers)
+    kinds = part.kinds_read.get(resource, ()) if part else ()
+    kind = next((each for each in kinds if (each.api_version, each.plural) == (pick.api_version, pick.resource)), None)
+    if kind is None or not covers(state, pick.namespace):
+        return "this operator does not read them"
+    if pick.owner or parent["metadata"].get("namespace") in (None, pick.namespace):
+        return None
+    return None if await caller.may(_listing(kind, pick.namespace if kind.namespaced else None)) else FORBIDDEN
 
 
 async def _may_list(caller: Caller, resource: Resource, namespace: str) -> bool:

@@ -1,7 +1,7 @@
 """How far the handlers are behind the objects."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client.core import Metric
@@ -12,9 +12,10 @@ from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.core.verdict import status_from
+from hookop.core.sync_verdict import SyncKnowledge
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Observer
+from hookop.handlers.verdict import operators_verdict
 from hookop.part import Part
 from hookop.telemetry.metrics import Metrics, gauge
 
@@ -43,7 +44,8 @@ class Lag(Observer, Part):
 
     def __init__(self, catalog: Catalog, informers: Informers, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._resources = {each.resource for each in catalog if each.stamped}  # no other kind can be behind
+        self._resources = {each.resource: each for each in catalog if each.stamped}  # no other kind can be behind
+        self._fetched: dict[str, tuple[Sequence[Object], Sequence[Object]]] = {}
         self._objects: dict[str, ObjectLag] = {}
         for resource in self._resources:
             informers.handled[resource].on_delta(self._heard)
@@ -69,10 +71,17 @@ class Lag(Observer, Part):
             if tracked.heard is None and delta.new.version > tracked.version:
                 tracked.heard = time.time()
 
+    def fetched(self, uid: str, children: Sequence[Object], related: Sequence[Object]) -> None:
+        self._fetched.pop(uid, None)
+        if children or related:
+            self._fetched[uid] = children, related
+
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
         if resource not in self._resources:
             return
-        tracked, found, now = self._tracked(resource, snapshot.uid), status_from(snapshot, stored), time.time()
+        known = SyncKnowledge.among(snapshot, *self._fetched.pop(snapshot.uid, ((), ())))
+        found = operators_verdict(snapshot.body, snapshot.identity, self._resources[resource], known)
+        tracked, now = self._tracked(resource, snapshot.uid), time.time()
         heard, tracked.heard = tracked.heard, None
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
         if found.converged:
@@ -95,6 +104,7 @@ class Lag(Observer, Part):
 
     def forgotten(self, uid: str) -> None:
         self._objects.pop(uid, None)
+        self._fetched.pop(uid, None)
 
     def _tracked(self, resource: Resource, uid: str) -> ObjectLag:
         if (tracked := self._objects.get(uid)) is None:

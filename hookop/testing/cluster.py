@@ -10,8 +10,7 @@ from typing import Any, Self
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
-from hookop.core.status import ObjectStatus
-from hookop.core.verdict import status_of
+from hookop.errors import RequestError
 from hookop.handlers.types import Body
 from hookop.kube.apply import apply_manifests
 from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
@@ -19,6 +18,9 @@ from hookop.kube.credentials import DefaultLogin
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError
 from hookop.kube.manifests import manifests_in, read_manifests
+from hookop.logs import log
+from hookop.status.inspector import Inspector
+from hookop.status.reports import ObjectReport
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.waiting import TIMEOUT, wait_until
 
@@ -95,14 +97,25 @@ class Cluster:
         operator: str = DEFAULT_NAME,
         timeout: float = TIMEOUT,
     ) -> Object:
-        """Return the object once every handler has finished on it as it now stands."""
-        last: ObjectStatus | None = None
+        """Return the object once every handler has finished on it as it now stands, as `hookop wait` judges."""
+        last: ObjectReport | None = None
+        kind = self._resolve(resource)
+        inspector = Inspector(self._client, Identity(operator), kind, served=self._served)
 
         def converged() -> Object | None:
             nonlocal last
-            body = self.get(resource, name, namespace=namespace)
-            last = status_of(body, Identity(operator)) if body else None
-            return body if last and last.converged else None
+            try:
+                body = self._background.run(inspector.read(namespace or self.namespace, name))
+            except RequestError as error:
+                if error.status != 404:
+                    raise
+                last = None
+                return None
+            if not (last := self._background.run(inspector.report(body))).converged:
+                return None
+            for note in last.unchecked:
+                log.warning("%s/%s: %s", resource, name, note)
+            return body if body["apiVersion"] == kind.api_version else self.get(resource, name, namespace=namespace)
 
         def what() -> str:
             handlers = ", ".join(f"{h.id} {h.state}" for h in last.handlers) if last else ""

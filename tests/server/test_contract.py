@@ -15,6 +15,7 @@ import hookop
 from hookop.core import storage
 from hookop.core.baseline import Baseline
 from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.sync_inputs import Pick, Requirement
 from hookop.core.sync_status import SyncStatus
 
 ROOT = Path(__file__).parents[2]
@@ -35,8 +36,11 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     facts = {"base": "d", "owes_create": True, "echo": "e", "skipped": "s", "subs": {"h/sub": attempts}}
     record = Record(path=("spec",), seq=1, digest="d", attempts=attempts, **facts)
     books = {"handlers": {"h": record}, "deletion": {"h": record}, "bases": {"d": Baseline({}, ((("a",), "x"),))}}
-    progress = Progress(uid="u", created=True, ignored=True, rerun="r", **books)
-    notes = {"unapplied": ("a",), "awaited": ("b",)}
+    progress = Progress(uid="u", created=True, ignored=True, rerun="r", api_version="v1", **books)
+    notes = {"unapplied": ("a",), "awaited": ("b",), "api_version": "v1", "skipped": ("s",), "status": "d"}
+    which = {"namespace": "n", "names": ("a",), "labels": (Requirement("k", "In", ("v",)),), "within": ("n*",)}
+    pick = Pick(api_version="v1", kind="K", resource="ks", label_selector="a", field_selector="b=c", **which)
+    notes |= {"related": {pick: "d"}, "children": {dataclasses.replace(pick, owner="u"): "d"}}
     synced = SyncStatus(uid="u", seq=1, digest="d", rerun="r", handlers={"h": attempts}, **notes)
     for sample in (attempts, record, progress, synced):
         assert all(getattr(sample, each.name) for each in dataclasses.fields(sample)), "set the new field above"
@@ -47,6 +51,7 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
         check(definition, document)
     fields = {name: set(each.get("properties", ())) for name, each in SCHEMA["$defs"].items()}
     assert (fields["progress"], fields["sync"]) == ({*plain, *packed}, set(sync))
+    assert fields["pick"] == set(sync["related"][0]) and SyncStatus.parse(str(synced)) == synced
     assert fields["record"] | fields["attempts"] == set(plain["handlers"]["h"])
     assert SCHEMA["$defs"]["attempts"]["properties"]["state"]["enum"] == list(State)
     with pytest.raises(jsonschema_rs.ValidationError):

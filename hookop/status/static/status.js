@@ -105,7 +105,9 @@ function rows(object, ids) {
     element("td", {}, button),
   );
   const error = element("td", { className: "error", colSpan: ids.length + 4 }, object.error);
-  return element("tbody", {}, summary, object.error && element("tr", {}, error));
+  const unchecked = object.unchecked.join(" ");
+  const note = element("td", { className: "unchecked quiet", colSpan: ids.length + 4 }, unchecked);
+  return element("tbody", {}, summary, object.error && element("tr", {}, error), unchecked && element("tr", {}, note));
 }
 
 function cell(handler) {

@@ -1,0 +1,151 @@
+"""What sync handlers go by besides the essence: status, related objects and children, and the digest of each."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hookop.core.annotations import Identity
+from hookop.core.baseline import digest
+from hookop.core.documents import Object, TooDeepError, annotations_of, controller_of, encode_within_limit
+from hookop.core.essence import essence
+from hookop.core.storage import optional, present, typed
+
+CONDITION = "Reconciled"
+UNRECORDED = "-"
+"""In place of a digest that is not kept up, as when what it is of changes too often."""
+
+
+class Requirement(NamedTuple):
+    """One part of a label selector."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
+        return found is (self.operator in ("In", "Exists"))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pick:
+    """Some objects of one kind, said so that a reader finds the same ones as the operator."""
+
+    api_version: str
+    kind: str
+    resource: str
+    namespace: str | None = None
+    names: tuple[str, ...] = ()
+    """Empty for any name."""
+    labels: tuple[Requirement, ...] = ()
+    within: tuple[str, ...] = ()
+    """The operator's `--namespace` patterns, for a pick that names no namespace."""
+    label_selector: str = ""
+    field_selector: str = ""
+    """With `label_selector`, what the operator has the API server filter the kind by."""
+    owner: str | None = None
+    """For children, their parent's uid."""
+
+    def selects(self, body: Object) -> bool:
+        """`within` and the two selectors are for whoever fetches."""
+        metadata = body["metadata"]
+        return (
+            (body.get("apiVersion"), body.get("kind")) == (self.api_version, self.kind)
+            and self.namespace in (None, metadata.get("namespace"))
+            and (not self.names or metadata["name"] in self.names)
+            and all(each.holds(metadata.get("labels") or {}) for each in self.labels)
+            and (self.owner is None or is_child(body, self.owner))
+        )
+
+    def digest(self, bodies: Iterable[Object], identity: Identity) -> str:
+        """Of those of `bodies` that it selects."""
+        found = (body for body in bodies if self.selects(body))
+        return digest("", sorted(_of_child(body, identity) if self.owner else _of_related(body) for body in found))
+
+    def dump(self) -> Object:
+        return present(
+            apiVersion=self.api_version,
+            kind=self.kind,
+            resource=self.resource,
+            namespace=self.namespace,
+            names=self.names,
+            labels=[list(each) for each in self.labels],
+            within=self.within,
+            labelSelector=self.label_selector,
+            fieldSelector=self.field_selector,
+        )
+
+    @classmethod
+    def load(cls, found: Object, owner: str | None) -> "Pick":
+        """Raises ValueError, TypeError, LookupError or AttributeError for what `dump` cannot have given."""
+        labels = found.get("labels", ())
+        return cls(
+            api_version=typed(found["apiVersion"], str),
+            kind=typed(found["kind"], str),
+            resource=typed(found["resource"], str),
+            namespace=optional(found.get("namespace"), str),
+            names=texts(found.get("names", ())),
+            labels=tuple(Requirement(typed(key, str), typed(how, str), texts(values)) for key, how, values in labels),
+            within=texts(found.get("within", ())),
+            label_selector=typed(found.get("labelSelector", ""), str),
+            field_selector=typed(found.get("fieldSelector", ""), str),
+            owner=owner,
+        )
+
+
+def texts(values: Iterable[Any]) -> tuple[str, ...]:
+    """Raises TypeError unless all are strings."""
+    return tuple(typed(each, str) for each in values)
+
+
+def is_child(body: Object, owner: str) -> bool:
+    """One that is terminating is as good as gone."""
+    return (controller_of(body) or {}).get("uid") == owner and not body["metadata"].get("deletionTimestamp")
+
+
+def status_digest(body: Object) -> str:
+    """Of an object's own status."""
+    return digest(body["metadata"]["uid"], _status(body))
+
+
+def _status(body: Object) -> Any:
+    """Less what follows from hookop's own bookkeeping, or each write of a digest would outdate it.
+
+    An annotation raises a Deployment's generation, and the condition repeats the verdict.
+    """
+    status = body.get("status") or {}
+    if not isinstance(status, dict):
+        return status
+    kept = _timeless(status)
+    if isinstance(conditions := kept.get("conditions"), list):
+        others = [_timeless(c) for c in conditions if not (isinstance(c, dict) and c.get("type") == CONDITION)]
+        del kept["conditions"]
+        kept |= present(conditions=others)
+    return kept
+
+
+def _timeless(part: Any) -> Any:
+    return {k: v for k, v in part.items() if k != "observedGeneration"} if isinstance(part, dict) else part
+
+
+def _of_related(body: Object) -> str:
+    """Salted with its own uid, which whoever may read only the parent does not know."""
+    metadata = body["metadata"]
+    standing = bool(metadata.get("deletionTimestamp")), metadata.get("ownerReferences")
+    try:
+        encode_within_limit(body)  # the operator holds such an object cut short, and a reader whole
+    except TooDeepError:
+        return digest(metadata["uid"], standing)
+    return digest(metadata["uid"], [essence(body), _status(body), standing])
+
+
+def _of_child(body: Object, identity: Identity) -> str:
+    """Whoever edits an applied field takes it out of the applier's managedFields. A repair restores the digest."""
+    metadata, applier = body["metadata"], (f"{identity.manager}.children", "Apply")
+    entries = metadata.get("managedFields") or ()
+    applied = [each.get("fieldsV1") for each in entries if (each.get("manager"), each.get("operation")) == applier]
+    origin = annotations_of(body).get(f"{identity.prefix}/origin")
+    try:
+        return digest("", [metadata.get("namespace"), metadata["name"], origin, applied])
+    except TooDeepError:
+        return digest("", [metadata.get("namespace"), metadata["name"], origin])

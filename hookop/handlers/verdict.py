@@ -1,0 +1,43 @@
+"""What the operator adds to the verdict, as it knows its handlers. Its REST routes, condition and metrics ask here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hookop.core.annotations import Identity
+from hookop.core.documents import Object
+from hookop.core.essence import scope
+from hookop.core.resources import Resource
+from hookop.core.status import ObjectStatus
+from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.verdict import status_of
+from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.declarations import Declaration
+from hookop.handlers.filters import ABSENT, PRESENT
+from hookop.handlers.kinds import HandlerKind
+
+
+class ReadsOthers:
+    """The part that has the sync handlers, as the layers beside it may know it."""
+
+    kinds_read: Mapping[Resource, Sequence[Resource]]
+    """By parent, the kinds of its children and related objects."""
+
+
+def operators_verdict(
+    body: Object, identity: Identity, handlers: ResourceHandlers, known: SyncKnowledge
+) -> ObjectStatus:
+    """`known`: what has been found out about the object's children and related objects."""
+    declared = {each.id: matches_at_sight(each, body) for each in handlers.of(HandlerKind.SYNC)}
+    return status_of(body, identity, handlers.changing, replace(known, declared=declared))
+
+
+def matches_at_sight(declaration: Declaration, body: Object) -> bool | None:
+    """Whether a sync handler's filters pass, or None where that takes a call of the user's code."""
+    rule = declaration.filter
+    if not rule.may_select(body):
+        return False
+    if declaration.path and not callable(rule.value):
+        value, wanted = scope(body, declaration.path), PRESENT if rule.value is None else rule.value
+        if not (value is not None if wanted is PRESENT else value is None if wanted is ABSENT else wanted == value):
+            return False
+    return None if rule.signatures else True
