@@ -8,8 +8,8 @@ from hookop.assembly import Context
 from hookop.children.owned import OwnedKinds, child_label, is_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core.documents import Object, encode
+from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
-from hookop.core.snapshot import Snapshot
 from hookop.core.sync_inputs import UNRECORDED, Pick, Requirement, is_child, status_digest
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import matches_at_sight
@@ -66,17 +66,21 @@ def children_record(context: Context, owned: OwnedKinds, parent: Object, childre
 
 
 def is_revertible(stored: SyncStatus, now: SyncStatus) -> bool:
-    """Whether `stored` is outdated only by changes that nothing counts, so that undoing them would hide it."""
+    """Whether `stored` is outdated only by what nothing counts: a change that can be undone, or a new handler."""
     if stored.seq != now.seq or not stored.digest or stored.awaited or stored.unapplied:
         return False
+    if now.handlers.keys() - stored.handlers.keys():
+        return True
     inputs = [(stored.status, now.status), *((was, now.related.get(pick)) for pick, was in stored.related.items())]
     return stored.digest != now.digest or any(was not in (None, UNRECORDED, digest) for was, digest in inputs)
 
 
-def could_pass_again(stored: SyncStatus, snapshot: Snapshot, related: Sequence[Object]) -> bool:
+def could_pass_again(stored: SyncStatus, run: SyncRun) -> bool:
     """`is_revertible`, for an object whose handlers have yet to answer."""
-    digests = {pick: pick.digest(related, snapshot.identity) for pick in stored.related}
-    now = replace(SyncStatus.of(snapshot, {}), status=status_digest(snapshot.body), related=digests)
+    snapshot = run.snapshot
+    digests = {pick: pick.digest(run.related, snapshot.identity) for pick in stored.related}
+    sure = {each.id: Attempts() for each in run.handlers if matches_at_sight(each.declaration, snapshot.body)}
+    now = replace(SyncStatus.of(snapshot, sure), status=status_digest(snapshot.body), related=digests)
     return is_revertible(stored, now)
 
 

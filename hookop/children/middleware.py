@@ -115,7 +115,7 @@ class SyncMiddleware(Part, ReadsOthers):
         if not pending.task.done():
             self._keep(uid, pending, reply)
             reply.orders.running |= self._context.scope.capped  # which keeps the worker
-            if (stored := SyncStatus.on(snapshot)) and could_pass_again(stored, snapshot, run.related):
+            if (stored := SyncStatus.on(snapshot)) and could_pass_again(stored, run):
                 _mark(snapshot, stored, reply)
             return None
         self._drop(uid, pending)

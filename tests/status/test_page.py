@@ -8,6 +8,7 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import hookop
 from tests.support.accounts import rule, token_for
 from tests.support.rest import wait_state
 
@@ -65,6 +66,14 @@ def test_stuck_objects_come_first_live_with_errors_as_text_and_can_be_run_again(
 
     operator.stop()
     expect(page.locator("#trouble")).to_contain_text("may be out of date")
+
+
+def test_the_page_says_what_was_not_checked(cluster, registry, run_operator, page, editor):
+    hookop.on.sync("widgets", id="s", related={"namespaces": lambda: "default"})(lambda: None)
+    cluster.create("widgets", "w", spec={})
+    page.goto(run_operator(registry).url)
+    sign_in(page, editor)
+    expect(page.locator(".unchecked")).to_contain_text("Related namespaces were not checked")
 
 
 def test_the_page_says_why_it_is_refused(cluster, registry, run_operator, page, provision):
