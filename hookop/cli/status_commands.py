@@ -145,9 +145,9 @@ async def _wait_for(source: Source, report: ObjectReport, deadline: float) -> in
             await asyncio.sleep(min(left, _POLL_SECONDS))
     if report.settled and not _is_final(report):
         return _complain(report, f"timed out before it could be checked.{trouble}", TIMED_OUT)
+    for note in report.unchecked:
+        typer.echo(one_line(f"Note: {title(report)}: {note}"), err=True)
     if report.converged:
-        for note in report.unchecked:
-            typer.echo(one_line(f"Note: {title(report)}: {note}"), err=True)
         typer.echo(one_line(f"{title(report)} converged at seq {report.seq}"))
         return 0
     if report.settled:

@@ -98,12 +98,13 @@ async def sources(
 async def _refusal(state: ServerState, caller: Caller, resource: Resource, parent: Object, pick: Pick) -> str | None:
     """The operator fetches with its own rights, and whoever may edit a parent can write its picks.
 
-    So it keeps to the kinds that handlers declare, and leaves a parent's namespace only for a caller who may too.
+    So it keeps to what it watches, and leaves a parent's namespace only for a caller who may too.
     """
     part = state.replica.find(ReadsOthers)
     kinds = part.kinds_read.get(resource, ()) if part else ()
     kind = next((each for each in kinds if (each.api_version, each.plural) == (pick.api_version, pick.resource)), None)
-    if kind is None or not covers(state, pick.namespace):
+    watched = tuple(state.context.scope.namespaces) if kind and kind.namespaced and not pick.namespace else ()
+    if kind is None or not covers(state, pick.namespace) or pick.within != watched:
         return "this operator does not read them"
     if pick.owner or parent["metadata"].get("namespace") in (None, pick.namespace):
         return None

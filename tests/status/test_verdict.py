@@ -190,6 +190,7 @@ def test_rest_fetches_no_pick_that_a_parents_editor_could_learn_from(
     for edit, why in (
         ({"resource": "serviceaccounts", "kind": "ServiceAccount"}, "this operator does not read them"),
         ({"namespace": "kube-system"}, "this operator does not read them"),
+        ({"namespace": None}, "this operator does not read them"),
         ({"namespace": "default"}, "this reader may not list them"),
     ):
         store(cluster, "widgets", {SYNC: real | {"related": [pick | edit]}})
@@ -239,7 +240,9 @@ def test_a_heartbeat_costs_a_few_writes_and_is_checked_again_once_it_stops(
 
 
 def test_parents_that_are_related_to_each_other_come_to_rest(cluster, registry, run_operator, audit):
-    hookop.on.sync("widgets", id="peers", related={"widgets": lambda: {}})(lambda status, related: None)
+    hookop.on.sync("widgets", id="peers", related={"widgets": lambda namespace: {"namespace": namespace}})(
+        lambda status, related: None
+    )
     for name in "abc":
         cluster.create("widgets", name, spec={})
     operator = run_operator(registry, settings=with_condition())
