@@ -10,7 +10,8 @@ from hookop.children.sync import SyncResult, SyncRun
 from hookop.core.documents import Object, encode
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
-from hookop.core.sync_inputs import UNRECORDED, Pick, Requirement, is_child, status_digest
+from hookop.core.steady import status_digest
+from hookop.core.sync_inputs import UNRECORDED, Pick, Requirement, is_child
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import matches_at_sight
 from hookop.protocol import ReconcileRequest, RelatedRule
@@ -19,7 +20,7 @@ from hookop.protocol import ReconcileRequest, RelatedRule
 _FEW = 8
 # Progress may take 64 KiB of the 256 that an object's annotations have, and most of the rest is its owner's.
 _MAX_PICKS_BYTES = 16 * 1024
-_HOLD_STATUS = ("status", "body")
+_HOLD_STATUS = ("status", "body", "meta")
 
 
 async def answered(

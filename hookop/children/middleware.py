@@ -65,6 +65,9 @@ class SyncMiddleware(Part, ReadsOthers):
             observer.fetched(body["metadata"]["uid"], children, related)
         reply = await self._inner(request)
         if request.finalizing:
+            if pending := self._pending.pop(body["metadata"]["uid"], None):
+                grace = self._context.executor.settings.execution.cancellation_grace
+                asyncio.get_running_loop().call_later(grace, pending.task.cancel)
             return reply
         handlers = self._context.catalog.for_object(body)
         if not handlers or handlers.resource not in self._handlers:
@@ -110,6 +113,8 @@ class SyncMiddleware(Part, ReadsOthers):
             pending = None
         if pending is None:
             task = asyncio.create_task(self._in_turn(run, request))
+            run.executor.syncing.add(uid)
+            task.add_done_callback(lambda _: run.executor.syncing.discard(uid))
             pending = self._pending[uid] = _PendingSync(task, SyncStatus.of(snapshot, {}), inputs)
         await asyncio.wait([pending.task], timeout=_PATIENCE)
         if not pending.task.done():

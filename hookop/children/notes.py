@@ -6,7 +6,8 @@ from dataclasses import replace
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of
 from hookop.core.progress import State
-from hookop.core.sync_inputs import UNRECORDED, Pick, status_digest
+from hookop.core.steady import status_digest
+from hookop.core.sync_inputs import UNRECORDED, Pick
 from hookop.core.sync_status import SyncStatus, abridged
 from hookop.protocol import ReconcileReply
 

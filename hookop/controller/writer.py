@@ -5,6 +5,7 @@ from typing import Any
 
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of, encode, lookup, merged, version_of
+from hookop.core.managers import own_finalizers
 from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, overwritten
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
@@ -151,9 +152,13 @@ class Writer:
     def _finalizer(self, wanted: bool | None) -> list[Operation]:
         name, metadata = self._identity.keys(self.body).finalizer, self.body["metadata"]
         present: list[str] = metadata.get("finalizers") or []
-        if wanted is None or wanted == (name in present) or (wanted and metadata.get("deletionTimestamp")):
+        if wanted is None or (wanted and metadata.get("deletionTimestamp")) or present == [name] * wanted:
             return []
-        finalizers = [*present, name] if wanted else [other for other in present if other != name]
+        own = own_finalizers(self.body, self._identity)  # one of an earlier name goes too
+        finalizers = [each for each in present if each not in own or (wanted and each == name)]
+        finalizers += [name] * (wanted and name not in present)
+        if finalizers == present:
+            return []
         # The list is tested first: others may be changing it too.
         return [
             expect(_FINALIZERS, metadata.get("finalizers")),

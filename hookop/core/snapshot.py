@@ -7,17 +7,11 @@ from typing import Any
 
 from hookop.core.annotations import Identity, read_field_seqs, read_seq
 from hookop.core.baseline import Baseline, digest
-from hookop.core.documents import Object, Path, annotations_of, merged
+from hookop.core.documents import Object, Path, annotations_of
 from hookop.core.essence import field_key, scope
 from hookop.core.managers import foreign_annotations, own_finalizers
 from hookop.core.redaction import redacted_paths, secret_paths
-
-CONDITION = "Reconciled"
-"""The type of the condition in which hookop repeats its verdict."""
-
-# Each annotation raises their generation, hookop's own too, and their controller then says that it has seen that.
-_RESTLESS_KINDS = (("apps/v1", "Deployment"),)
-_GENERATIONS = (("metadata", "generation"), ("status", "observedGeneration"))
+from hookop.core.steady import status_digest, steady
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +39,6 @@ class Snapshot:
             self.has_finalizer = bool(own_finalizers(body, identity))
         self.progress_text = self.annotations.get(self.keys.progress)
         self.redact = redacted_paths(body, redact)
-        self._restless = (body.get("apiVersion"), body.get("kind")) in _RESTLESS_KINDS
         self._views: dict[Path, View] = {}
 
     def view(self, path: Path = (), handler_id: str = "") -> View:
@@ -57,13 +50,7 @@ class Snapshot:
 
     @cached_property
     def status_digest(self) -> str:
-        """Of what a filter can read beyond the essence, less what hookop's bookkeeping changes."""
-        status = self.body.get("status")
-        if isinstance(status, dict) and isinstance(conditions := status.get("conditions"), list):
-            others = [each for each in conditions if not (isinstance(each, dict) and each.get("type") == CONDITION)]
-            status = merged(status, {"conditions": others or None})
-        status = self._steady(("status",), status) if self._restless else status
-        return digest(self.uid, [status or None, self.body["metadata"].get("ownerReferences")])
+        return status_digest(self.body)
 
     @cached_property
     def foreign(self) -> dict[str, str]:
@@ -78,15 +65,7 @@ class Snapshot:
 
     def _view(self, path: Path, value: Any) -> View:
         seq = self._field_seqs.get(field_key(path), 0) if path else self.seq
-        return View(path, seq, digest(self.uid, self._steady(path, value) if self._restless else value), value)
-
-    def _steady(self, path: Path, value: Any) -> Any:
-        """What stands for a value in its digest, so that hookop's own writes are no change."""
-        if path in _GENERATIONS:
-            return scope(self.body, ())
-        if path == ("status",) and isinstance(value, dict):
-            return {key: inner for key, inner in value.items() if key != "observedGeneration"} or None
-        return value
+        return View(path, seq, digest(self.uid, steady(self.body, path, value)), value)
 
     @cached_property
     def _field_seqs(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""What sync handlers go by besides the essence: status, related objects and children, and the digest of each."""
+"""What sync handlers go by beyond their object: related objects and children, and the digest of each."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from hookop.core.annotations import Identity
 from hookop.core.baseline import digest
 from hookop.core.documents import Object, TooDeepError, annotations_of, controller_of, encode_within_limit
 from hookop.core.essence import essence
+from hookop.core.steady import steady_status
 from hookop.core.storage import optional, present, typed
 
-CONDITION = "Reconciled"
 UNRECORDED = "-"
 """In place of a digest that is not kept up, as when what it is of changes too often."""
 
@@ -103,31 +103,6 @@ def is_child(body: Object, owner: str) -> bool:
     return (controller_of(body) or {}).get("uid") == owner and not body["metadata"].get("deletionTimestamp")
 
 
-def status_digest(body: Object) -> str:
-    """Of an object's own status."""
-    return digest(body["metadata"]["uid"], _status(body))
-
-
-def _status(body: Object) -> Any:
-    """Less what follows from hookop's own bookkeeping, or each write of a digest would outdate it.
-
-    An annotation raises a Deployment's generation, and the condition repeats the verdict.
-    """
-    status = body.get("status") or {}
-    if not isinstance(status, dict):
-        return status
-    kept = _timeless(status)
-    if isinstance(conditions := kept.get("conditions"), list):
-        others = [_timeless(c) for c in conditions if not (isinstance(c, dict) and c.get("type") == CONDITION)]
-        del kept["conditions"]
-        kept |= present(conditions=others)
-    return kept
-
-
-def _timeless(part: Any) -> Any:
-    return {k: v for k, v in part.items() if k != "observedGeneration"} if isinstance(part, dict) else part
-
-
 def _of_related(body: Object) -> str:
     """Salted with its own uid, which whoever may read only the parent does not know."""
     metadata = body["metadata"]
@@ -136,7 +111,7 @@ def _of_related(body: Object) -> str:
         encode_within_limit(body)  # the operator holds such an object cut short, and a reader whole
     except TooDeepError:
         return digest(metadata["uid"], standing)
-    return digest(metadata["uid"], [essence(body), _status(body), standing])
+    return digest(metadata["uid"], [essence(body), steady_status(body), standing])
 
 
 def _of_child(body: Object, identity: Identity) -> str:

@@ -7,7 +7,8 @@ from hookop.core.documents import Object, TooDeepError
 from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
-from hookop.core.sync_inputs import UNRECORDED, Pick, status_digest
+from hookop.core.steady import status_digest
+from hookop.core.sync_inputs import UNRECORDED, Pick
 from hookop.core.sync_status import SyncStatus
 
 _UNANSWERED = "it has not answered for the object as it now stands"

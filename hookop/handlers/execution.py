@@ -81,6 +81,8 @@ class Executor:
     """Queues a Kubernetes Event: object, type, reason, message. Any thread may call it."""
     complete_cache: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
     """Returns once `cache` lacks no object for a watch that hookop has narrowed by itself."""
+    syncing: set[str] = field(default_factory=set)
+    """The uids of the objects whose sync handlers are running, which their cleanup waits for."""
     clock: Callable[[], float] = time.time
 
     def target(self, resource: Resource, body: Object, *others: Object, memo: Any = None) -> HandlerObject:

@@ -31,7 +31,7 @@ from hookop.reconciler.self_writes import SelfWriteBackoff, correct_echoes
 # Well inside the 10 s that a caller over HTTP waits, and long enough that a quick pass is stored in one write.
 PATIENCE = 2.0
 _STALE_RETRY = 0.5
-_NAMESAKE_POLL = 0.1
+_WAIT_POLL = 0.1
 # Kept free in the annotations, so that the stamp's counters can grow.
 _ROOM_FOR_COUNTERS = 256
 
@@ -177,7 +177,9 @@ class _Reconciliation:
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
         if _name_of(snapshot) in self._reconciler.passes:  # a deleted namesake's work must not land last
-            return request.reply(delay=_NAMESAKE_POLL, preparing=True)
+            return request.reply(delay=_WAIT_POLL, preparing=True)
+        if snapshot.terminating and snapshot.uid in self._executor.syncing:
+            return request.reply(delay=_WAIT_POLL)
         if state.echo and state.echo.holds(snapshot, now):
             return request.reply(delay=state.echo.until - now)
         if snapshot.terminating and not state.terminating:

@@ -11,6 +11,7 @@ from hookop.children.notes import ChildNotes
 from hookop.children.owned import OwnedKinds, is_of, origin_of, place_of, title_under, ungrouped
 from hookop.core.documents import Object, annotations_of, lookup, merged
 from hookop.core.lru import LRU
+from hookop.core.managers import foreign_annotations
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
 from hookop.errors import PermanentError
@@ -63,6 +64,8 @@ class MetacontrollerAdapter(Part):
         """By uid and progress, the changes that went with it. It is written last, so it shows that they are stored."""
         self._picks: LRU[str, tuple[int | None, list[RelatedRule]]] = LRU(_REMEMBERED)
         """By uid, the generation and the rules last given. A request does not say which it went by."""
+        self._last_sent: LRU[str, set[int]] = LRU(_REMEMBERED)
+        """By uid, hashes of the annotations last sent, until they are seen stored."""
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body = request.object
@@ -74,13 +77,26 @@ class MetacontrollerAdapter(Part):
         if stored := self._offered.get(uid, {}).get(annotations_of(body).get(key), []):
             del self._offered[uid]
         request.hookop = _Report(listed=True, stored=stored, find_picks=lambda: self._picked_by(body))
-        reply = await self._inner(request)
+        reply = self._name_the_writer(request) or await self._inner(request)
         if reply.orders.changes and (progress := reply.annotations.get(key)):
             self._offered[uid] = {progress: [change.id for change in reply.orders.changes]} | self._offered.get(uid, {})
         children = [each for each in ungrouped(request.attachments) if not each["metadata"].get("deletionTimestamp")]
         if (notes := ChildNotes(self._identity, body, reply)).status:
             notes.write(self._awaited(body, children, reply))
+        if sent := {hash(each) for each in reply.annotations.items() if each[0] in self._identity.keys(body).state}:
+            self._last_sent[uid] = sent
         return _bare(body, children, reply)
+
+    def _name_the_writer(self, request: ReconcileRequest) -> ReconcileReply | None:
+        """Its field manager is named after its binary. Any other name than the usual must be told to readers."""
+        body = request.object
+        sent = self._last_sent.get(body["metadata"]["uid"], set())
+        for key, manager in foreign_annotations(body, self._identity).items():
+            if hash((key, annotations_of(body)[key])) in sent:
+                return request.reply(annotations={self._identity.keys(body).writer: manager})
+        if sent & set(map(hash, annotations_of(body).items())):  # or a rollback to them would pass for its write
+            del self._last_sent[body["metadata"]["uid"]]
+        return None
 
     async def customize(self, request: CustomizeRequest, /) -> CustomizeReply:
         reply, metadata = await self._customize(request), request.parent["metadata"]

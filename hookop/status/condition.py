@@ -9,7 +9,7 @@ from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.core.sync_inputs import CONDITION
+from hookop.core.steady import CONDITION
 from hookop.core.sync_verdict import SyncKnowledge
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.verdict import operators_verdict
@@ -17,8 +17,6 @@ from hookop.kube.client import timestamp
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger, log
 from hookop.protocol import Grouped, Reconcile, ReconcileReply, ReconcileRequest
-
-TYPE = CONDITION
 
 _PATH = ("status", "conditions")
 _RETRY_SECONDS = 5.0
@@ -93,7 +91,7 @@ class Conditions:
         except KubeError as error:
             if isinstance(error, ApiError) and error.outdated:
                 return True  # it has changed, so it will come again
-            ObjectLogger(body).warning("Cannot set the %s condition: %s", TYPE, error)
+            ObjectLogger(body).warning("Cannot set the %s condition: %s", CONDITION, error)
             return False
         if not _says(_own(written), wanted) and resource not in self._warned:
             self._warned.add(resource)
@@ -125,7 +123,7 @@ def _can_have_one(handlers: ResourceHandlers) -> bool:
         log.warning(
             "%s get no %s condition: it would wake the handler of %s without end",
             handlers.resource,
-            TYPE,
+            CONDITION,
             ".".join(watched),
         )
     return not watched
@@ -134,7 +132,8 @@ def _can_have_one(handlers: ResourceHandlers) -> bool:
 def _wanted(found: ObjectStatus, body: Object) -> Object:
     status = "True" if found.converged else "Unknown" if found.state is ObjectState.UNHANDLED else "False"
     message = found.error or _MESSAGES[found.state]
-    return {"type": TYPE, "status": status, "reason": found.state.capitalize(), "message": message, **_observed(body)}
+    reason = found.state.capitalize()
+    return {"type": CONDITION, "status": status, "reason": reason, "message": message, **_observed(body)}
 
 
 def _observed(body: Object) -> Object:
@@ -147,7 +146,7 @@ def _all(body: Object) -> list[Any]:
 
 
 def _own(body: Object) -> Object | None:
-    return next((each for each in _all(body) if isinstance(each, dict) and each.get("type") == TYPE), None)
+    return next((each for each in _all(body) if isinstance(each, dict) and each.get("type") == CONDITION), None)
 
 
 def _says(condition: Object | None, facts: Object) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import hookop
 from hookop.core import storage
-from hookop.core.documents import annotations_of, encode, lookup
+from hookop.core.documents import annotations_of, encode, lookup, merged
 from hookop.core.essence import parse_field, scope
 from tests.promise.api_server import KEYS
 
@@ -112,8 +112,15 @@ def unmet(jobs, body, effects, starts, *, allowed=("success",)):
         if (effect := effects.get(job.thing)) is None:
             if created_too or job.value(body) != starts.get(job.thing, job.value(body)):
                 yield job.thing
-        elif effect.value != job.value(body) or effect.outcome not in allowed:
+        elif effect.outcome not in allowed or (
+            effect.value != job.value(body) and effect != Effect(job.value(_without_default(body)), "permanent")
+        ):
             yield job.thing
+
+
+def _without_default(body):
+    """A handler's own patch does not revive a failure (rule 4)."""
+    return merged(body, {"spec": {"size": None}}) if body["spec"].get("size") == 1 else body
 
 
 def acted(effects, job, body, outcome="halfway"):

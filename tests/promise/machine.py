@@ -30,6 +30,7 @@ from tests.promise.api_server import (
     json_patched,
     replaced_by,
 )
+from tests.promise.family import Family
 from tests.promise.jobs import Job
 from tests.promise.walks import BOTH, move
 
@@ -58,6 +59,7 @@ FEATURES = {
     "rename": [],
     "drop": [jobs.FIELD, jobs.RESIZE],
     "rollback": [],
+    "sync": [],
 }
 EDITS = {
     "a": lambda value: {"spec": {"a": value}},
@@ -106,9 +108,11 @@ class Machine:
         self.all_jobs = self.jobs = list(dict.fromkeys(BASIS + [job for name in features for job in FEATURES[name]]))
         self.keys = ["a", *(_EDITED_FOR[name] for name in features if name in _EDITED_FOR), "b"]
         self.resource = jobs.DEPLOYMENTS if "generation" in features else jobs.WIDGETS
+        self.family = Family() if "sync" in features else None
         self.start_process(listed=False)
-        body = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
-        self.commit(merged(body, {"metadata": {"name": "w", "uid": "u"}, "spec": {"a": 0, "b": b}}), stamped=stamped)
+        metadata = {"name": "w", "namespace": "n", "uid": "u"}
+        body = {"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": metadata}
+        self.commit(merged(body, {"spec": {"a": 0, "b": b}}), stamped=stamped)
 
     @staticmethod
     def beginning(random, features=None):
@@ -137,9 +141,13 @@ class Machine:
             groups.setdefault(job.name, []).append(job)
         for group in groups.values():
             group[0].declare(self.resource, registry, self.function_for(group))
-        catalog = Catalog.of(registry, [self.resource])
+        if self.family:
+            self.family.declare(self.resource, registry)
+        catalog, executor = Catalog.of(registry, [self.resource]), Executor(clock=lambda: self.now)
         self.handlers = next(iter(catalog))
-        self.reconciler = Reconciler(catalog, IDENTITY, Executor(clock=lambda: self.now), patience=0)
+        self.reconcile_one = self.reconciler = Reconciler(catalog, IDENTITY, executor, patience=0)
+        if self.family:
+            self.reconcile_one = self.family.around(self.reconciler, catalog, executor)
         self.listed, self.report, self.started_at = listed, LoopReport(), len(self.history)
         self.effects.pop(jobs.RESUME.thing, None)
 
@@ -196,13 +204,16 @@ class Machine:
         """One call of the reconciler and the writes that it asks for. Returns its reply, and whether it asked."""
         self.report.listed, body = self.listed, copy.deepcopy(body)
         request = ReconcileRequest(object=body, finalizing=is_terminating(body), hookop=self.report)
-        reply = self.run_until_blocked(self.reconciler(request))
+        if self.family:
+            self.family.before_call(request)
+        reply = self.run_until_blocked(self.reconcile_one(request))
         self.report = LoopReport()
-        writer = Writer(Network(self, delivered, late), IDENTITY, self.resource, body, self.report)
+        wrote = bool(self.family and self.family.after_reply(request, reply, delivered > 0))
+        writer = Writer(Network(self, delivered - wrote, late), IDENTITY, self.resource, body, self.report)
         with contextlib.suppress(KubeError, OutdatedError, GoneError):
             if save_midway or not self.halfway:
                 self.loop.run_until_complete(writer.store(reply))
-            return reply, writer.body is not body
+            return reply, wrote or writer.body is not body
         return reply, True
 
     # The API server
@@ -288,7 +299,8 @@ class Machine:
     @move(2, clean=BOTH, release=range(4), revert=(None, None, False, True))
     def restart(self, clean, release, revert):
         if clean:
-            self.run_until_blocked(self.reconciler.drain())
+            for part in {self.reconciler, self.reconcile_one}:
+                self.run_until_blocked(part.drain())
             self.until_at_rest(waits=False)
         self.may_repeat |= not clean
         self.kill()
@@ -303,6 +315,10 @@ class Machine:
         self.announced &= self.jobs == before
         self.start_process(listed=True)
         self.go_on(2 * (revert is None and jobs.RESUME in self.jobs))
+
+    @move(3, lambda self: self.family, key=(0, 1), lost=(False, False, False, True))
+    def change_the_family(self, key, lost):
+        self.family.change(key, lose_the_child=lost)
 
     @move(1)
     def time_passes(self):
@@ -358,19 +374,24 @@ class Machine:
     def converged_is_never_early(self):
         if ObjectState.CONVERGED in self.verdicts():
             running = [job.name for job in self.halfway.values() if job is not jobs.RESUME]
-            left = [*running, *jobs.unmet(self.jobs, self.body, self.effects, self.starts)]
+            left = [*running, *self.unmet()]
             assert not left, f"it reads as converged too early for {left}"
 
     def verdicts(self):
         known = (self.handlers.changing, *[None] * self.announced)
-        return {status_of(self.body, IDENTITY, declared).state for declared in known}
+        others = self.family and self.family.knowledge(self.body)
+        return {status_of(self.body, IDENTITY, declared, others).state for declared in known}
+
+    def unmet(self, **options):
+        children = self.family.unmet(self.body) if self.family else ()
+        return [*jobs.unmet(self.jobs, self.body, self.effects, self.starts, **options), *children]
 
     def check_the_promise(self):
         self.check()
         if is_terminating(self.body):
             assert self.gone, "the finalizer is stuck"
             return
-        left = list(jobs.unmet(self.jobs, self.body, self.effects, self.starts, allowed=jobs.FINISHED))
+        left = self.unmet(allowed=jobs.FINISHED)
         assert not left, f"the promise is broken for {left}"
         assert self.verdicts() <= {ObjectState.CONVERGED, ObjectState.FAILED}, "it rests, but does not read so"
         if (resumed := self.effects.get(jobs.RESUME.thing)) and resumed.outcome != "success":

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from hookop.core import records, snapshot
+from hookop.core import records, steady
 from hookop.core.ledger import Ledger
 from hookop.core.plan import _Planner
 from hookop.core.progress import Record
@@ -60,7 +60,7 @@ WEAKENINGS = {
     "a failure is lost in a rename": (Record, "troubled", False, "rename", "renames"),
     "dropped handlers are forgotten": (records, "_remains", lambda r: Record(seq=0, digest=""), "drop", "add and drop"),
     "cleanup has one pass": (Ledger, "needs_finalizer", property(cleanup_is_left), "cleanup chain", "delete"),
-    "every generation is a change": (snapshot, "_RESTLESS_KINDS", (), "generation", "generation"),
+    "every generation is a change": (steady, "_RESTLESS_KINDS", (), "generation", "generation"),
 }
 
 
