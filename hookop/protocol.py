@@ -154,6 +154,8 @@ class LoopOrders(Message):
     """The sync handlers have answered: apply `attachments`, `prune` and `patch`."""
     prune: list[str] | None = None
     """The uids of the children to delete. Nothing else is deleted."""
+    held: list[str] | None = None
+    """The uids of the children to leave as they are, until the create handlers have given their results."""
     patch: Object | None = None
     """The sync handlers' merge patch to the object."""
     pick_again: bool = False

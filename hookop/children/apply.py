@@ -5,10 +5,26 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from hookop.assembly import Context
-from hookop.children.owned import OwnedKinds, applier, child_label, is_as_applied, origin_key, place_of, title_under
+from hookop.children.drift import clearing, is_as_applied, our_part
+from hookop.children.owned import (
+    HELD,
+    OwnedKinds,
+    applier,
+    child_label,
+    is_child_of,
+    is_inherited,
+    is_left_for,
+    mark_for,
+    mark_key,
+    origin_key,
+    origin_of,
+    place_of,
+    title_of,
+    title_under,
+)
 from hookop.controller.informers import Informer
 from hookop.controller.store import Key
-from hookop.core.annotations import is_hookop_key
+from hookop.core.annotations import Identity, is_hookop_key
 from hookop.core.documents import Object, annotations_of, controller_of, version_of
 from hookop.core.resources import Resource
 from hookop.handlers.ownership import build_owner_reference
@@ -33,6 +49,10 @@ class _LostError(_RefusedError):
     """The child that was observed is gone, or is no longer this parent's."""
 
 
+class _UnseenError(Exception):
+    """The sync handlers read their children, and this is not the one that they read. The watch will bring it."""
+
+
 class ChildWriter:
     """Applies one reply. A child that fails is noted, and the others go on."""
 
@@ -43,6 +63,7 @@ class ChildWriter:
         informers: Mapping[Resource, Informer],
         parent: Object,
         observed: Sequence[Object],
+        held: Collection[str] | None,
         *,
         redacted: bool,
     ) -> None:
@@ -50,9 +71,10 @@ class ChildWriter:
         self._client, self._identity, self._kinds, self._informers = context.client, context.identity, owned, informers
         self._parent, self._logger = parent, ObjectLogger(parent)
         self._observed = {place_of(child): child for child in observed}
+        self._held, self._outdated, self._parent_checked = set(held or ()), False, False
         self.wrote = False
         self.unapplied: list[str] = []
-        self.awaited: list[str] = []
+        self.awaited = [HELD] if held else []
 
     def has_work(self, manifests: Sequence[Object], prune: Collection[str]) -> bool:
         return bool(prune) or not all(self._will_do(each, self._observed.get(place_of(each))) for each in manifests)
@@ -61,44 +83,62 @@ class ChildWriter:
         for manifest in manifests:
             try:
                 await self._ensure(manifest, self._observed.get(place_of(manifest)))
-            except (KubeError, _RefusedError) as error:
+            except (KubeError, _RefusedError, _UnseenError) as error:
                 self._note(manifest, "applied", error)
-        if self.unapplied:
+        if self.unapplied or self._outdated:
             return  # what failed may be the replacement for what would be pruned
         for child in self._observed.values():
-            if child["metadata"]["uid"] in prune:
+            if child["metadata"]["uid"] in prune and is_child_of(self._parent, child):
                 try:
                     await self._delete(child)
-                except (KubeError, _RefusedError) as error:
+                except (KubeError, _RefusedError, _UnseenError) as error:
                     self._note(child, "deleted", error)
 
     def _note(self, body: Object, verb: str, error: Exception) -> None:
-        self.unapplied.append(f"{self._title(body)} cannot be {verb}: {explained(error, redacted=self._redacted)}")
+        if isinstance(error, _UnseenError):
+            self.awaited.append(f"{self._title(body)} has yet to be shown to the sync handlers")
+        else:
+            reason = explained(error, redacted=self._redacted)
+            self.unapplied.append(f"{self._title(body)} cannot be {verb}: {reason}")
 
     def _will_do(self, manifest: Object, child: Object | None) -> bool:
-        if child is None or child["metadata"].get("deletionTimestamp"):
+        if child is None or child["metadata"].get("deletionTimestamp") or not self._is_claimed(child):
             return False
-        if self._kinds.children[self._kind(child)] is Strategy.ON_DELETE:
-            return child_label(self._identity) in (child["metadata"].get("labels") or {})
-        return is_as_applied(child, manifest, self._identity)
+        if child["metadata"]["uid"] in self._held:
+            return True
+        if is_inherited(self._parent, child, self._identity):
+            return False
+        return self._strategy(child) is Strategy.ON_DELETE or is_as_applied(child, manifest, self._identity)
 
-    async def _ensure(self, manifest: Object, child: Object | None) -> None:
-        child = child or await self._create(manifest)
-        if child is None or self._will_do(manifest, child):
+    def _is_claimed(self, child: Object) -> bool:
+        labels = child["metadata"].get("labels") or {}
+        return is_child_of(self._parent, child) and child_label(self._identity) in labels
+
+    async def _ensure(self, manifest: Object, seen: Object | None) -> None:
+        # What else the handlers returned may be made from a value that they would have read from an unseen child.
+        child = seen or await (self._find(manifest) if self._outdated else self._create(manifest))
+        if child is None:
             return
-        strategy = self._kinds.children[self._kind(manifest)]
         if child["metadata"].get("deletionTimestamp"):
             self.awaited.append(f"{self._title(child)} is being deleted, and will be made again")
-        elif strategy is Strategy.RECREATE and await self._must_go(manifest, child):
+            return
+        unseen, strategy = seen is None and self._kinds.reads_children, self._strategy(child)
+        self._outdated |= unseen
+        never_applied = strategy is Strategy.ON_DELETE and is_inherited(self._parent, child, self._identity)
+        if never_applied or not self._is_claimed(child):
+            child = await self._guarded(child, self._claim)
+        if unseen:
+            raise _UnseenError
+        if self._outdated or self._will_do(manifest, child):
+            return
+        if strategy is Strategy.RECREATE and await self._must_go(manifest, child):
             await self._delete(child)
             if await self._create(manifest):
                 self.awaited.append(f"{self._title(child)} is being deleted, and will be made again")
-        elif strategy is Strategy.ON_DELETE:  # it has lost the label by which it is watched
-            await self._guarded(child, lambda seen: self._label(manifest, seen))
         else:
-            await self._guarded(child, lambda seen: self._update(manifest, seen))
+            await self._guarded(child, lambda state: self._update(manifest, state))
 
-    async def _guarded(self, child: Object, write: Callable[[Object], Awaitable[None]]) -> None:
+    async def _guarded(self, child: Object, write: Callable[[Object], Awaitable[Object]]) -> Object:
         """`write` names the version that it is given, so it lands only on a state that was seen to be ours."""
         for _ in range(_GUARDED_TRIES):
             try:
@@ -111,36 +151,98 @@ class ChildWriter:
                     raise _LostError("it was deleted meanwhile") from None
                 if version_of(found) == version_of(child):
                     raise
-            self._check_is_ours(child := found)
+            self._check_is_ours(found, or_left=not is_child_of(self._parent, child))
+            if self._kinds.reads_children and our_part(found, self._identity) != our_part(child, self._identity):
+                self._outdated = True
+                raise _UnseenError
+            child = found
         raise _RefusedError(f"it was changed by others during each of {_GUARDED_TRIES} tries")
 
-    async def _label(self, manifest: Object, child: Object) -> None:
-        label, query = child_label(self._identity), {"fieldManager": applier(self._identity)}
-        patch = {"metadata": _as_seen(child) | {"labels": {label: manifest["metadata"]["labels"][label]}}}
-        self._took(await self._client.patch(self._url(child), patch, query, kind=MERGE_PATCH), "Updated")
+    async def _claim(self, child: Object) -> Object:
+        """Gives it the reference, and the label by which it is watched. Its content stays."""
+        identity, parent, orphan = self._identity, self._parent, not is_child_of(self._parent, child)
+        metadata: Object = {"labels": {child_label(identity): "true"}}
+        if self._strategy(child) is Strategy.ON_DELETE:  # any other gets the mark with its content
+            metadata["annotations"] = {mark_key(identity): mark_for(parent)}
+        if orphan:
+            await self._check_parent()  # the garbage collector deletes what is given to one that has gone
+            owners, title = child["metadata"].get("ownerReferences") or (), title_of(parent, parent["metadata"]["name"])
+            others = [owner for owner in owners if title_of(owner, owner["name"]) != title]
+            metadata["ownerReferences"] = [*others, build_owner_reference(parent)]
+            metadata["managedFields"] = _without_restorer(child, self._identity)
+        return self._took(await self._patch_metadata(child, metadata), "Took back" if orphan else "Updated")
 
-    async def _update(self, manifest: Object, child: Object) -> None:
-        applied = await self._apply(manifest, _as_seen(child))
-        if version_of(applied) != version_of(child):
-            self._took(applied, "Updated")
+    async def _check_parent(self) -> None:
+        """The store may lag, or after a restore of etcd be of a time that never was. Some steps cannot be undone."""
+        if self._parent_checked:
+            return
+        live = await self._client.find(Key.of(self._kinds.parent, self._parent).url)
+        same = live and live["metadata"]["uid"] == self._parent["metadata"]["uid"]
+        if (
+            not (live and same)
+            or live["metadata"].get("deletionTimestamp")
+            or version_of(live) < version_of(self._parent)
+        ):
+            raise _RefusedError("its parent has been deleted or restored meanwhile")
+        self._parent_checked = True
+
+    async def _patch_metadata(self, child: Object, metadata: Object) -> Object:
+        patch, query = {"metadata": metadata | _as_seen(child)}, {"fieldManager": applier(self._identity)}
+        patched: Object = await self._client.patch(self._url(child), patch, query, kind=MERGE_PATCH)
+        return patched
+
+    async def _update(self, manifest: Object, child: Object) -> Object:
+        try:
+            applied = await self._apply(manifest, _as_seen(child))
+        except ApiError as error:
+            # Only a manifest that was taken before is known not to be at fault itself.
+            drifted = error.code == 422 and origin_of(child, self._identity) == origin_of(manifest, self._identity)
+            if not drifted or (applied_now := await self._make_way(manifest, child, error)) is None:
+                raise
+            applied = applied_now
+        return applied if version_of(applied) == version_of(child) else self._took(applied, "Updated")
+
+    async def _make_way(self, manifest: Object, child: Object, refusal: ApiError) -> Object | None:
+        """Applies the manifest after removing what others have put in its way. None if that is not the trouble."""
+        if not (operations := clearing(child, manifest, self._identity, _fields_in(refusal))):
+            return None
+        guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": child["metadata"]["resourceVersion"]}
+        manager = f"{applier(self._identity)}.repair"
+        try:
+            child = await self._client.patch(self._url(child), [guard, *operations], {"fieldManager": manager})
+        except ApiError as error:
+            if error.code != 422:
+                raise
+            return None
+        self._took(child, "Removed what others had put in place of the manifest's fields from")
+        # A field that this patch went on owning could never be dropped from the manifest.
+        kept = [each for each in child["metadata"]["managedFields"] if each.get("manager") != manager]
+        return await self._apply(manifest, _as_seen(await self._patch_metadata(child, {"managedFields": kept})))
+
+    async def _find(self, manifest: Object) -> Object | None:
+        if found := await self._client.find(self._url(manifest)):
+            self._check_is_ours(found, or_left=True)
+        return found
 
     async def _create(self, manifest: Object) -> Object | None:
         """Returns the parent's own child, if there is one already that the store does not have."""
         try:
             self._took(await self._apply(manifest, _ONLY_IF_ABSENT), "Created")
         except ApiError as error:
-            if error.code not in (409, 422) or (found := await self._client.find(self._url(manifest))) is None:
+            if error.code not in (409, 422) or (found := await self._find(manifest)) is None:
                 raise
-            self._check_is_ours(found)
             return found
         return None
 
-    def _check_is_ours(self, found: Object) -> None:
-        owner = controller_of(found)
-        if owner is None:
-            raise _LostError("an object of that name exists and is nobody's child; delete or rename it")
-        if owner["uid"] != self._parent["metadata"]["uid"]:
-            raise _LostError(f"an object of that name belongs to {owner['kind']} {owner['name']} ({owner['uid']})")
+    def _check_is_ours(self, found: Object, *, or_left: bool) -> None:
+        parent, identity = self._parent, self._identity
+        if not (is_child_of(parent, found) or (or_left and is_left_for(parent, found, identity))):
+            if owner := controller_of(found) or next(iter(found["metadata"].get("ownerReferences") or ()), None):
+                raise _LostError(f"an object of that name belongs to {owner['kind']} {owner['name']} ({owner['uid']})")
+            mark = f"{mark_key(identity)}={title_of(parent, parent['metadata']['name'])}"
+            raise _LostError(
+                f"an object of that name exists and is nobody's child; to hand it over, annotate it with {mark}"
+            )
         marks = [key for key in found["metadata"].get("labels") or {} if is_hookop_key(key) and key.endswith("/child")]
         if marks and child_label(self._identity) not in marks:
             raise _LostError(f"an object of that name is kept by another operator ({marks[0]})")
@@ -169,29 +271,38 @@ class ChildWriter:
         return applied
 
     async def _delete(self, child: Object) -> None:
-        async def delete(seen: Object) -> None:
+        async def delete(seen: Object) -> Object:
             options = {"preconditions": _as_seen(seen), "propagationPolicy": "Background"}
             await self._client.delete(self._url(seen), options)
             self.wrote = True
             self._logger.info("Deleted %s", self._title(seen))
             self._informers[self._kind(seen)].deleted(seen)
+            return seen
 
+        await self._check_parent()
         with contextlib.suppress(_LostError):
             await self._guarded(child, delete)
         self._informers[self._kind(child)].deleted(child)
 
-    def _took(self, child: Object, verb: str) -> None:
+    def _took(self, child: Object, verb: str) -> Object:
         self.wrote = True
         self._informers[self._kind(child)].written(child)
         self._logger.info("%s %s", verb, self._title(child))
+        return child
 
     def _owned(self, manifest: Object, guard: Object) -> Object:
         owners = [*manifest["metadata"].get("ownerReferences", ()), build_owner_reference(self._parent)]
-        return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners} | guard}
+        # The mark is outside the manifest and its digest, so a child that lacks it is not written for that alone.
+        annotations = annotations_of(manifest) | {mark_key(self._identity): mark_for(self._parent)}
+        metadata = manifest["metadata"] | {"ownerReferences": owners, "annotations": annotations}
+        return manifest | {"metadata": metadata | guard}
 
     def _substance(self, child: Object) -> Object:
-        annotations = annotations_of(child) | {origin_key(self._identity): ""}
+        annotations = annotations_of(child) | {origin_key(self._identity): "", mark_key(self._identity): ""}
         return child | {"metadata": (child["metadata"].get("labels"), annotations), "status": None}
+
+    def _strategy(self, body: Object) -> Strategy:
+        return self._kinds.children[self._kind(body)]
 
     def _kind(self, body: Object) -> Resource:
         if (kind := self._kinds.child_kind(body)) is None:
@@ -208,9 +319,22 @@ class ChildWriter:
 def explained(error: Exception, *, redacted: bool) -> str:
     """The API server's complaints about content quote it, and any value may have come from a Secret."""
     if redacted and isinstance(error, ApiError) and not _ABOUT_ACCESS.match(error.message):
-        fields = ", ".join(str(cause["field"]) for cause in error.details.get("causes") or () if cause.get("field"))
+        fields = ", ".join(_fields_in(error))
         return f"{error.code} {error.reason or 'refused'}" + (f" in {fields}" if fields else "")
     return str(error)
+
+
+def _fields_in(error: ApiError) -> list[str]:
+    return [str(cause["field"]) for cause in error.details.get("causes") or () if cause.get("field")]
+
+
+def _without_restorer(child: Object, identity: Identity) -> list[Object]:
+    """Whoever restored a child owns its fields, and an apply would never remove one that the manifest drops."""
+    kept = [each for each in child["metadata"].get("managedFields") or () if each.get("operation") == "Apply"]
+    # With no entry at all, the API server would make one up that owns everything.
+    label: Object = {"f:metadata": {"f:labels": {f"f:{child_label(identity)}": {}}}}
+    entry = {"manager": applier(identity), "operation": "Apply", "apiVersion": child["apiVersion"]}
+    return kept or [entry | {"fieldsType": "FieldsV1", "fieldsV1": label}]
 
 
 def _as_seen(child: Object) -> Object:

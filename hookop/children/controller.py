@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from hookop.assembly import Context
 from hookop.children.apply import ChildWriter, explained
 from hookop.children.inputs import children_record
+from hookop.children.drift import our_part
+from hookop.children.index import ChildIndex
 from hookop.children.notes import ChildNotes
-from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, our_part, ungrouped
+from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
 from hookop.controller import triggers
 from hookop.controller.informers import Delta
-from hookop.controller.store import Entry, Key
+from hookop.controller.store import Key
 from hookop.controller.writer import Writer
 from hookop.core.baseline import digest
 from hookop.core.documents import Object, TooDeepError
@@ -61,8 +63,8 @@ class ChildController(Part):
         self._related = {
             kind: informers.of(kind, context.scope.selectors(kind)) for each in owned for kind in each.related
         }
-        self._by_owner = {kind: informer.store.index(_owner_uid) for kind, informer in self._children.items()}
-        self._readers, self._owners = triggers.Readers(), triggers.owner_among(self._owned)
+        self._index = ChildIndex(context.identity, self._owned, self._children)
+        self._readers, self._owners = triggers.Readers(), self._index.parents
         for informer in self._children.values():
             triggers.connect(informer, self._concerned, context.queue)
         for informer in self._related.values():
@@ -89,7 +91,7 @@ class ChildController(Part):
                 self._readers.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
             parent.customized_for = state
         picks = self._readers.picks.get(key, ())
-        request.attachments = grouped(body, self._children_of(body["metadata"]["uid"], owned))
+        request.attachments = grouped(body, self._index.children(key, body, owned.children))
         request.related = grouped(body, (each for kind, rule in picks for each in self._picked(kind, rule)))
         request.report.picked_by = [rule for kind, rule in picks if rule.namespace not in self._related[kind].skipped]
 
@@ -104,7 +106,7 @@ class ChildController(Part):
             reply.resync_within(_PICK_AGAIN_SECONDS)
         owned, observed = self._owned[key.resource], ungrouped(request.attachments)
         redacted = orders.redacted or owned.has_secrets
-        children = ChildWriter(self._context, owned, self._children, body, observed, redacted=redacted)
+        children = ChildWriter(self._context, owned, self._children, body, observed, orders.held, redacted=redacted)
         manifests, prune = reply.attachments or [], set(orders.prune or ())
         declared = _digest_of(body, essence(body))
         if parent.streak_for != declared or not (orders.patch or children.has_work(manifests, prune)):
@@ -141,11 +143,6 @@ class ChildController(Part):
         except ApiError as error:
             unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, redacted=redacted)}")
 
-    def _children_of(self, uid: str, owned: OwnedKinds) -> Iterator[Object]:
-        for kind in owned.children:
-            for key in sorted(self._by_owner[kind].get(uid, ()), key=_by_name):
-                yield from filter(None, [self._children[kind].store.read(key.namespace, key.name)])
-
     def _picked(self, kind: Resource, rule: RelatedRule) -> Iterable[Object]:
         store = self._related[kind].store
         if rule.names is not None and (rule.namespace or not kind.namespaced):
@@ -171,10 +168,6 @@ class ChildController(Part):
 
 def _by_name(key: Key) -> tuple[str, str]:
     return key.namespace or "", key.name
-
-
-def _owner_uid(entry: Entry) -> list[str]:
-    return [owner["uid"]] if (owner := entry.metadata["owner"]) else []
 
 
 def _state_of(body: Object) -> str | None:

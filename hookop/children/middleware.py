@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
 from hookop.children.churn import Churn
+from hookop.children.creation import awaits_results
 from hookop.children.declarations import owned_kinds, sync_handlers
 from hookop.children.inputs import answered, could_pass_again, is_revertible
 from hookop.children.owned import origin_of, place_of, ungrouped
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
+from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged, version_of
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
@@ -78,6 +80,8 @@ class SyncMiddleware(Part, ReadsOthers):
         if (status := applied(body, reply.orders.changes).get("status")) is not None:
             body = body | {"status": status}
         run = self._run(handlers.resource, body, children, related)
+        if any(Reason.CREATE in handler.reasons for handler in handlers.changing):
+            run = replace(run, awaits_results=awaits_results(run.snapshot, reply, draining=self._draining))
         answer = None
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(request.object)
@@ -124,7 +128,7 @@ class SyncMiddleware(Part, ReadsOthers):
                 _mark(snapshot, stored, reply)
             return None
         self._drop(uid, pending)
-        if pending.task.cancelled() or not pending.about.is_about(snapshot):
+        if pending.task.cancelled() or not pending.about.is_about(snapshot) or run.is_new_to(pending.task.result().result):
             reply.resync_within(_SOON)
             return None
         answer, stored = pending.task.result(), SyncStatus.on(snapshot)
@@ -201,7 +205,7 @@ class SyncMiddleware(Part, ReadsOthers):
             result.unasked,
             bool(run.snapshot.redact),
         )
-        orders.prune = [child["metadata"]["uid"] for child in run.unwanted(result)]
+        orders.prune, orders.held = run.fates(result)
 
 
 def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun) -> bool:

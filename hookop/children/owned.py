@@ -1,19 +1,17 @@
-"""Parents, children and related objects: which belong together, and whether a child is as it was applied."""
+"""Parents, children and related objects: which belong together, and the marks by which that is known."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import orjson
 
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object, annotations_of, controller_of
+from hookop.core.documents import Object, annotations_of, controller_of, lookup
 from hookop.core.resources import Resource
 from hookop.protocol import Grouped, Strategy
 
 # Applying what does not exist takes `create` as well as `patch`.
 CHILD_VERBS = ("get", "list", "watch", "create", "patch", "delete")
 RELATED_VERBS = ("list", "watch")
+HELD = "Some children stay as they are until the create handlers have succeeded"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +49,51 @@ def origin_of(child: Object, identity: Identity) -> str:
     return annotations_of(child).get(origin_key(identity), "")
 
 
+def mark_key(identity: Identity) -> str:
+    """A child's annotation, `Kind.group/name/uid`: its parent. Unlike an owner reference, it outlives a restore."""
+    return f"{identity.prefix}/parent"
+
+
+def mark_of(child: Object, identity: Identity) -> str:
+    return annotations_of(child).get(mark_key(identity), "")
+
+
+def mark_for(parent: Object) -> str:
+    return f"{title_of(parent, parent['metadata']['name'])}/{parent['metadata']['uid']}"
+
+
+def title_of(typed: Object, name: str) -> str:
+    """`Kind.group/name`, of an object or of an owner reference."""
+    return f"{typed['kind']}.{typed['apiVersion'].rpartition('/')[0]}".rstrip(".") + f"/{name}"
+
+
+def is_child_of(parent: Object, body: Object) -> bool:
+    return (owner := controller_of(body)) is not None and owner["uid"] == parent["metadata"]["uid"]
+
+
+def is_left_for(parent: Object, body: Object, identity: Identity) -> bool:
+    """Whether it was the child of an earlier parent of this kind and name, and has no other owner now.
+
+    One that is marked with this parent's own uid has been let go on purpose.
+    """
+    title, mark = title_of(parent, parent["metadata"]["name"]), mark_of(body, identity)
+    if is_child_of(parent, body) or mark == mark_for(parent):
+        return False
+    applied = lookup(applied_fields(body, identity), ("f:metadata", "f:ownerReferences")) or {}
+    for owner in body["metadata"].get("ownerReferences") or ():
+        from_manifest = not owner.get("controller") and f'k:{{"uid":"{owner["uid"]}"}}' in applied
+        if title_of(owner, owner["name"]) != title and not from_manifest:
+            return False
+    if mark:
+        return f"{mark}/".startswith(f"{title}/")
+    return bool(controller_of(body) and origin_of(body, identity))  # made before there was a mark
+
+
+def is_inherited(parent: Object, child: Object, identity: Identity) -> bool:
+    """Whether the child's content is still what an earlier parent gave it."""
+    return is_left_for(parent, child, identity) or mark_of(child, identity) not in ("", mark_for(parent))
+
+
 def place_of(body: Object) -> tuple[str, str, str | None, str]:
     """What no two objects share at one time."""
     return body["apiVersion"], body["kind"], body["metadata"].get("namespace") or None, body["metadata"]["name"]
@@ -78,52 +121,13 @@ def ungrouped(groups: Grouped | None) -> list[Object]:
     return [body for group in (groups or {}).values() for body in group.values()]
 
 
-def is_as_applied(child: Object, manifest: Object, identity: Identity) -> bool:
-    """Whether this manifest was the last applied, and nobody has touched its fields since.
-
-    Values cannot tell, as the server defaults and respells them. But whoever changes or removes a field takes it
-    out of the applier's managedFields.
-    """
-    if origin_of(child, identity) != origin_of(manifest, identity):
-        return False
-    metadata = {key: manifest["metadata"].get(key) for key in ("labels", "annotations", "finalizers")}
-    content = {key: value for key, value in manifest.items() if key not in ("apiVersion", "kind")}
-    return any(_holds(fields, content | {"metadata": metadata}) for fields in _applied_fields(child, identity))
-
-
-def our_part(child: Object, identity: Identity) -> object:
-    """All of a child by which `is_as_applied` and its parent's claim on it are decided."""
-    metadata = child["metadata"]
-    standing = metadata["uid"], metadata.get("deletionTimestamp"), controller_of(child)
-    return *standing, origin_of(child, identity), _applied_fields(child, identity)
-
-
-def _applied_fields(child: Object, identity: Identity) -> list[Object]:
+def applied_fields(child: Object, identity: Identity) -> Object:
+    """What managedFields has of the last apply, less what others have changed since."""
     entries = child["metadata"].get("managedFields") or ()
     ours = (each for each in entries if (each.get("manager"), each.get("operation")) == (applier(identity), "Apply"))
-    return [each.get("fieldsV1") or {} for each in ours]
+    return next((each.get("fieldsV1") or {} for each in ours), {})
 
 
 def applier(identity: Identity) -> str:
     """Not the bookkeeping manager: a child that has handlers of its own is stamped."""
     return f"{identity.manager}.children"
-
-
-def _holds(fields: Object, value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(
-            inner in (None, {}, []) or ((owned := fields.get(f"f:{key}")) is not None and _holds_part(owned, inner))
-            for key, inner in value.items()
-        )
-    items = [(orjson.loads(key[2:]), owned) for key, owned in fields.items() if key[:2] in ("k:", "v:")]
-    return all(any(_is_item(key, item) and _holds_part(owned, item) for key, owned in items) for item in value)
-
-
-def _holds_part(owned: Object, value: Any) -> bool:
-    return not owned or not isinstance(value, dict | list) or _holds(owned, value)  # empty: it is owned whole
-
-
-def _is_item(key: Any, item: Any) -> bool:
-    if isinstance(key, dict) and isinstance(item, dict):
-        return all(item.get(name, part) == part for name, part in key.items())  # a part may be a default
-    return bool(key == item)

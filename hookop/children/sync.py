@@ -1,14 +1,24 @@
 """One run of an object's sync handlers: what should exist, and what they want to read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
 from hookop.children.declarations import SyncHandler
-from hookop.children.owned import child_label, is_of, name_under, origin_key, origin_of, place_of, title_under
+from hookop.children.owned import (
+    child_label,
+    is_inherited,
+    is_left_for,
+    is_of,
+    name_under,
+    origin_key,
+    origin_of,
+    place_of,
+    title_under,
+)
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
 from hookop.core.documents import Object
@@ -22,6 +32,7 @@ from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
+from hookop.handlers.signatures import Function
 from hookop.handlers.types import Body, without_bookkeeping
 from hookop.protocol import LoopReport, RelatedRule
 
@@ -38,6 +49,10 @@ class SyncResult:
     patch: Object = field(default_factory=dict)
     unasked: bool = False
     """A handler was left out, because the related objects at hand were picked by other rules than its own."""
+    saw: frozenset[str] = frozenset()
+    """The uids of the children that there were."""
+    provisional: bool = False
+    """Create handlers had yet to give their results, so the manifests may be too few or say too little."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +65,7 @@ class SyncRun:
     """Whether an object lies in the namespaces that are watched."""
     children: Sequence[Object]
     related: Sequence[Object]
+    awaits_results: bool = False
 
     async def picks(self) -> list[RelatedRule]:
         """A failure is not reported here: `result` meets it again, or finds its rules missing from these."""
@@ -61,7 +77,8 @@ class SyncRun:
         return rules
 
     async def result(self, report: LoopReport) -> SyncResult:
-        result, stored, picked_by = SyncResult(), SyncStatus.on(self.snapshot), await report.picks()
+        result = SyncResult(saw=self._uids(), provisional=self.awaits_results)
+        stored, picked_by = SyncStatus.on(self.snapshot), await report.picks()
         earlier = stored.handlers if stored and stored.is_about(self.snapshot) else {}
         for handler in self.handlers:
             if (call := self._matching(handler)) is None:
@@ -77,18 +94,33 @@ class SyncRun:
                 call.report(outcome)
         return result
 
-    def unwanted(self, result: SyncResult) -> Iterator[Object]:
-        """Of the children that no handler returned, those to delete."""
+    def is_new_to(self, result: SyncResult) -> bool:
+        """Whether a child has come since, whose content a handler that reads `children` would have kept."""
+        reads = any(handler.declaration.signature.asks_for(["children"]) for handler in self.handlers)
+        return reads and not self._uids() <= result.saw
+
+    def fates(self, result: SyncResult) -> tuple[list[str], list[str]]:
+        """The uids of the children to delete, and of those to leave as they are for now."""
+        parent, identity = self.snapshot.body, self.snapshot.identity
         wanted = {place_of(manifest) for each in result.manifests.values() for manifest in each}
-        for child in self.children:
-            # With no origin it only has a copy of the label, as when a handler passes its object's labels on.
-            ours = origin_of(child, self.snapshot.identity)
-            if ours and place_of(child) not in wanted and not child["metadata"].get("deletionTimestamp"):
-                # One from a handler that has been renamed or removed may be any other's now.
-                heirs = [h for h in self.handlers if h.id in result.outcomes and h.kind_of(child)]
-                judges = [maker] if (maker := self._maker_of(child)) else heirs
-                if judges and all(h.id in result.manifests for h in judges):
-                    yield child
+        unwanted = [c for c in self.children if place_of(c) not in wanted and self._may_go(c, result)]
+        if not result.provisional:
+            return [child["metadata"]["uid"] for child in unwanted], []
+        inherited = [c for c in self.children if place_of(c) in wanted and is_inherited(parent, c, identity)]
+        return [], [child["metadata"]["uid"] for child in (*unwanted, *inherited)]
+
+    def _may_go(self, child: Object, result: SyncResult) -> bool:
+        # With no origin it only has a copy of the label, as when a handler passes its object's labels on.
+        # One that an earlier parent left, and that is not returned, may be a copy or have been let go.
+        parent, identity = self.snapshot.body, self.snapshot.identity
+        ours = origin_of(child, identity) and not is_left_for(parent, child, identity)
+        # One from a handler that has been renamed or removed may be any other's now, whether or not that one matches.
+        judges = [maker] if (maker := self._maker_of(child)) else [h for h in self.handlers if h.kind_of(child)]
+        agreed = judges and all(handler.id in result.manifests for handler in judges)
+        return bool(ours and agreed) and not child["metadata"].get("deletionTimestamp")
+
+    def _uids(self) -> frozenset[str]:
+        return frozenset(child["metadata"]["uid"] for child in self.children)
 
     def _matching(self, handler: SyncHandler) -> Call | None:
         """Its filters see neither earlier attempts nor the sync annotation, or they could turn it on and off."""
@@ -113,8 +145,9 @@ class SyncRun:
 
         call.own["children"] = Lazy(children)
         call.own["related"] = Lazy(lambda: {w: self._by_name(k, picked(w)) for w, (k, _) in handler.related.items()})
-        returned = await call.invoke()
-        return list(returned) if isinstance(returned, Iterator) else returned  # a generator may set `patch` as it goes
+        signature = handler.declaration.signature
+        returned = await call.invoke(replace(signature, fn=partial(_run_through, signature.fn)))
+        return list(returned) if isinstance(returned, Iterator) else returned  # as an async function may return
 
     def _keep(self, handler: SyncHandler, report: LoopReport, result: SyncResult, patch: Object, returned: Any) -> None:
         report.check_patch(patch)
@@ -175,6 +208,18 @@ class SyncRun:
         return {name_under(self.snapshot.body, body): Body(copy_of(without_bookkeeping(body))) for body in found}
 
 
+def _run_through(fn: Function, /, **arguments: Any) -> Any:
+    """A generator's body belongs to the call: it may block, use the ownership helpers, and set `patch` as it goes."""
+
+    async def collected(items: AsyncIterator[Any]) -> list[Any]:
+        return [each async for each in items]
+
+    returned = fn(**arguments)
+    if isinstance(returned, AsyncIterator):
+        return collected(returned)
+    return list(returned) if isinstance(returned, Iterator) else returned
+
+
 def _counted(before: Attempts | None, outcome: Outcome, now: float) -> Attempts:
     """Storing a failure causes a reconcile, so one that comes before its time is not counted again."""
     if outcome.failure is None or outcome.attempts.state is State.SUCCEEDED:
@@ -191,7 +236,7 @@ def _is_nothing(pick: Any) -> bool:
 
 
 def _is_mark(key: str) -> bool:
-    return is_hookop_key(key) and key.endswith(("/child", "/origin"))
+    return is_hookop_key(key) and key.endswith(("/child", "/origin", "/parent"))
 
 
 def _combined(first: Object, second: Object) -> Object:

@@ -1,6 +1,6 @@
 """Triggers: "this change means those keys". An object, its children and its related objects are all queued so."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from hookop.controller.informers import Delta, Informer, Origin
 from hookop.controller.store import Key, KeySets
@@ -23,19 +23,6 @@ def connect(informer: Informer, trigger: Trigger, queue: WorkQueue[Key]) -> None
 def itself(delta: Delta) -> Iterable[Key]:
     """Not for our own write: the worker that made it goes on from there."""
     return (delta.key,) if delta.new and delta.origin is not Origin.OWN_WRITE else ()
-
-
-def owner_among(kinds: Collection[Resource]) -> Trigger:
-    """The object's controller, before and after the change."""
-
-    def owners(delta: Delta) -> Iterator[Key]:
-        for entry in (delta.old, delta.new):
-            if entry and (owner := entry.metadata["owner"]):
-                named = owner["apiVersion"].rpartition("/")[0], owner["kind"]
-                for kind in (kind for kind in kinds if (kind.group, kind.kind) == named):
-                    yield Key(kind, delta.key.namespace if kind.namespaced else None, owner["name"])
-
-    return owners
 
 
 class Readers:

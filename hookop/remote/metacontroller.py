@@ -8,7 +8,7 @@ import orjson
 
 from hookop.assembly import Context
 from hookop.children.notes import ChildNotes
-from hookop.children.owned import OwnedKinds, is_of, origin_of, place_of, title_under, ungrouped
+from hookop.children.owned import HELD, OwnedKinds, is_of, origin_of, place_of, title_under, ungrouped
 from hookop.core.documents import Object, annotations_of, lookup, merged
 from hookop.core.lru import LRU
 from hookop.core.managers import foreign_annotations
@@ -124,6 +124,8 @@ class MetacontrollerAdapter(Part):
             updated = kind is not None and owned.children[kind] is not Strategy.ON_DELETE
             if child is None or (updated and origin_of(child, self._identity) != origin_of(manifest, self._identity)):
                 yield f"Metacontroller has not applied {title_under(parent, manifest)}"
+        if reply.orders.held:
+            yield HELD
         if reply.orders.pick_again:
             yield _OTHER_PICKS
 

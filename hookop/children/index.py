@@ -1,0 +1,40 @@
+"""Finding a parent's children in the stores: its own, and those that an earlier parent of its name has left."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from hookop.children.owned import is_child_of, is_left_for, mark_of, title_of
+from hookop.controller.informers import Delta, Informer
+from hookop.controller.store import Entry, Key
+from hookop.core.annotations import Identity
+from hookop.core.documents import Object
+from hookop.core.resources import Resource
+
+
+class ChildIndex:
+    """Goes by the parent's kind and name, as a restore changes every uid."""
+
+    def __init__(
+        self, identity: Identity, parents: Collection[Resource], informers: Mapping[Resource, Informer]
+    ) -> None:
+        self._identity, self._informers, self._kinds = identity, informers, parents
+        self._by_parent = {kind: informer.store.index(self._parents_of) for kind, informer in informers.items()}
+
+    def children(self, key: Key, parent: Object, kinds: Collection[Resource]) -> Iterator[Object]:
+        for kind in kinds:
+            for each in sorted(self._by_parent[kind].get(key, ()), key=lambda k: (k.namespace or "", k.name)):
+                child = self._informers[kind].store.read(each.namespace, each.name)
+                if child and (is_child_of(parent, child) or is_left_for(parent, child, self._identity)):
+                    yield child
+
+    def parents(self, delta: Delta) -> Iterator[Key]:
+        """A trigger: the child's parent, before and after the change."""
+        for entry in filter(None, (delta.old, delta.new)):
+            yield from self._parents_of(entry)
+
+    def _parents_of(self, entry: Entry) -> Iterator[Key]:
+        owner = entry.metadata["owner"]
+        title = title_of(owner, owner["name"]) if owner else mark_of(entry.body, self._identity)
+        named, name, *_ = [*title.split("/"), ""]
+        for kind in self._kinds:
+            if named == f"{kind.kind}.{kind.group}".rstrip("."):
+                yield Key(kind, entry.metadata["namespace"] if kind.namespaced else None, name)
