@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from hookop.assembly import Context
 from hookop.children.apply import ChildWriter, explained
-from hookop.children.inputs import children_record
 from hookop.children.drift import our_part
 from hookop.children.index import ChildIndex
+from hookop.children.inputs import children_record
 from hookop.children.notes import ChildNotes
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
 from hookop.controller import triggers
@@ -32,6 +32,7 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
 _CALM_ROUNDS = 10
 _PICK_AGAIN_SECONDS = 1.0
 _UNFETCHED = "A sync handler waits for the related objects that it now picks"
+_MEDDLED = "A child has been changed or deleted since it was written"
 _RESTLESS = (
     "Children or status never settle, so writes are slowed down: a sync handler returns something new at each call, "
     "such as a time or a random value, or another controller keeps undoing it"
@@ -129,10 +130,12 @@ class ChildController(Part):
                 ObjectLogger(body).warning("%s", "; ".join(unapplied))
         awaited, record = [*children.awaited, *([_UNFETCHED] if orders.pick_again else [])], None
         if children.wrote and not unapplied:
-            # They go into this very write, unless someone has meddled already: the next round then records them.
-            now = list(self._children_of(body["metadata"]["uid"], owned))
-            after = ChildWriter(self._context, owned, self._children, body, now, redacted=redacted)
-            record = None if after.has_work(manifests, ()) else children_record(self._context, owned, body, now)
+            now = list(self._index.children(key, body, owned.children))
+            after = ChildWriter(self._context, owned, self._children, body, now, orders.held, redacted=redacted)
+            if not after.has_work(manifests, ()):
+                record = children_record(self._context, owned, body, now)
+            elif not awaited:  # no digest of them as they should be exists yet for a reader to compare with
+                awaited = [_MEDDLED]
         notes.write(awaited, unapplied, record)
         if writer.body is not body and not (awaited or unapplied):
             notes.leave_to_next_round(writer.body)

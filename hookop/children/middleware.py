@@ -128,7 +128,11 @@ class SyncMiddleware(Part, ReadsOthers):
                 _mark(snapshot, stored, reply)
             return None
         self._drop(uid, pending)
-        if pending.task.cancelled() or not pending.about.is_about(snapshot) or run.is_new_to(pending.task.result().result):
+        if (
+            pending.task.cancelled()
+            or not pending.about.is_about(snapshot)
+            or run.is_new_to(pending.task.result().result)
+        ):
             reply.resync_within(_SOON)
             return None
         answer, stored = pending.task.result(), SyncStatus.on(snapshot)
@@ -217,7 +221,7 @@ def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun) -> bool:
     manifests = (manifest for each in result.manifests.values() for manifest in each)
     return (
         any(origins.get(place_of(manifest)) != origin_of(manifest, identity) for manifest in manifests)
-        or any(run.unwanted(result))
+        or any(run.fates(result)[0])
         or merged(body, result.patch) != body
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of, encode, lookup, merged, version_of
-from hookop.core.managers import own_finalizers
+from hookop.core.managers import own_finalizers, tracking
 from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, overwritten
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
@@ -71,7 +71,10 @@ class Writer:
         last = [] if apart else statuses
         if annotations:
             last.append({"metadata": {"annotations": annotations}})
-        await self._write(last, extra=self._finalizer(finalizer))
+        extra = self._finalizer(finalizer)
+        if annotations or extra:
+            extra += tracking(self.body, self._identity)
+        await self._write(last, extra=extra)
         self._report.stored.extend(change.id for change in changes if change.status and not apart)
 
     async def _sort_out(self, changes: Sequence[Change], annotations: dict[str, str | None]) -> None:

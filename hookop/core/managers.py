@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of, lookup, merged
+from hookop.core.patches import Operation, expect, pointer
 
 _ANNOTATIONS = ("fieldsV1", "f:metadata", "f:annotations")
 _FINALIZERS = ("fieldsV1", "f:metadata", "f:finalizers")
@@ -37,6 +38,16 @@ def own_finalizers(body: Object, identity: Identity) -> list[str]:
     written = [fields for manager, fields in _owned(body, _FINALIZERS) if manager == identity.manager]
     present = body["metadata"].get("finalizers") or ()
     return [name for name in present if name in names or any(f'v:"{name}"' in fields for fields in written)]
+
+
+def tracking(body: Object, identity: Identity) -> list[Operation]:
+    """The API server tracks no writer on an object that has none yet, as one created empty. A first entry starts it."""
+    if "managedFields" in body["metadata"]:
+        return []
+    entry = {"manager": identity.manager, "operation": "Update", "apiVersion": body["apiVersion"]}
+    entry |= {"fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {".": {}}}}}
+    path = ("metadata", "managedFields")
+    return [expect(path, None), {"op": "add", "path": pointer(path), "value": [entry]}]
 
 
 def reassigned(body: Object, *, to_nobody: Collection[str], to_another: Collection[str]) -> list[Object]:

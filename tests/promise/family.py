@@ -4,6 +4,7 @@ import itertools
 
 import hookop
 from hookop.assembly import Context
+from hookop.children.inputs import children_record
 from hookop.children.middleware import SyncMiddleware
 from hookop.children.notes import ChildNotes
 from hookop.children.owned import grouped, origin_of
@@ -35,8 +36,10 @@ class Family:
             return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": data}]
 
     def around(self, reconciler, catalog, executor):
-        context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None)
-        return SyncMiddleware(context, reconciler, [*KINDS, *(each.resource for each in catalog)])
+        self._context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None)
+        middleware = SyncMiddleware(self._context, reconciler, [*KINDS, *(each.resource for each in catalog)])
+        (self._owned,) = middleware.owned
+        return middleware
 
     def change(self, key, lose_the_child):
         metadata = {"name": "s", "namespace": "n", "uid": "s", "resourceVersion": next(self._versions)}
@@ -55,10 +58,14 @@ class Family:
         (manifest,) = reply.attachments
         differs = [origin_of(child, IDENTITY) for child in self.children] != [origin_of(manifest, IDENTITY)]
         if differs and delivered:
-            owners = [{"uid": "u", "controller": True}]
+            owners = [
+                {"apiVersion": request.object["apiVersion"], "kind": request.object["kind"], "name": "w", "uid": "u"}
+            ]
+            owners[0]["controller"] = True
             metadata = {"uid": "c", "resourceVersion": next(self._versions), "ownerReferences": owners}
             self.children = [merged(manifest, {"metadata": metadata})]
-        notes.write([], ("no answer",) * (differs and not delivered))
+        record = children_record(self._context, self._owned, request.object, self.children) if differs else None
+        notes.write([], ("no answer",) * (differs and not delivered), record)
         return differs
 
     def knowledge(self, body):
