@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from hookop.controller.informers import Delta, Informers
@@ -14,6 +14,7 @@ from hookop.handlers.execution import Call, Executor
 from hookop.handlers.indices import put
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject
+from hookop.handlers.reads import Read
 from hookop.part import Part
 
 # Every handler waits for the indices, so one call that hangs must not hold them for good.
@@ -29,8 +30,14 @@ _Entries = Mapping[Any, Any] | None
 class Indexer(Part):
     """Fills the indices among the executor's shared arguments from the informers' stores."""
 
-    def __init__(self, catalog: Catalog, informers: Informers, executor: Executor) -> None:
-        self.informers, self.executor = informers, executor
+    def __init__(
+        self,
+        catalog: Catalog,
+        informers: Informers,
+        executor: Executor,
+        on_change: Callable[[Iterable[Read]], None] = lambda reads: None,
+    ) -> None:
+        self.informers, self.executor, self._on_change = informers, executor, on_change
         self._declared = {each.resource: found for each in catalog if (found := by_id(each.of(HandlerKind.INDEX)))}
         self._waiting: dict[_Source, None] = {}
         self._next: asyncio.Event | None = None
@@ -60,7 +67,7 @@ class Indexer(Part):
                 self._current, self._next = self._next, None
                 done = await asyncio.gather(*(self._take(batch) for _ in range(_AT_ONCE)))
                 for name, uid, entries in (each for part in done for each in part):
-                    put(self.executor.shared[name], uid, entries)
+                    self._on_change(put(self.executor.shared[name], uid, entries))
                 if self._current:
                     self._current.set()
                 self._current = None

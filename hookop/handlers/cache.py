@@ -5,6 +5,7 @@ from typing import Protocol
 
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
+from hookop.handlers.reads import Read, note
 from hookop.handlers.types import Body, without_bookkeeping
 
 
@@ -25,13 +26,17 @@ class Cache:
         kind = self._resolve(resource)
         if kind.namespaced and namespace is None:
             raise ValueError(f"{kind} are namespaced: give the namespace of {name!r}")
-        found = self._source()[kind].read(namespace if kind.namespaced else None, name)
+        within = namespace if kind.namespaced else None
+        note((kind, within, name))
+        found = self._source()[kind].read(within, name)
         return None if found is None else Body(without_bookkeeping(found))
 
     def list(self, resource: str | Resource, namespace: str | None = None) -> list[Body]:
         """Copies of all objects of a kind, in one namespace or in all."""
         kind = self._resolve(resource)
-        found = self._source()[kind].read_all(namespace if kind.namespaced else None)
+        within = namespace if kind.namespaced else None
+        note((kind, within))
+        found = self._source()[kind].read_all(within)
         return [Body(without_bookkeeping(body)) for body in found]
 
     def _resolve(self, resource: str | Resource) -> Resource:
@@ -41,3 +46,8 @@ class Cache:
             names = ", ".join(sorted(kind.name for kind in watched)) or "nothing yet"
             raise LookupError(f"{resource} is not in the cache, which holds the kinds that have handlers: {names}")
         return found
+
+
+def reads_of(resource: Resource, namespace: str | None, name: str) -> tuple[Read, ...]:
+    """Those that a change to this object bears on."""
+    return (resource, namespace, name), (resource, namespace), (resource, None)

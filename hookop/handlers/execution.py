@@ -27,6 +27,7 @@ from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject, Memos
 from hookop.handlers.offloading import offloaded
 from hookop.handlers.patches import own_patch
+from hookop.handlers.reads import Read, reads
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import NotRunError, Signature, check_ran
 from hookop.handlers.threads import ACTING, Threads, outlast
@@ -52,6 +53,9 @@ class Observer:
 
     def fetched(self, uid: str, children: Sequence[Object], related: Sequence[Object]) -> None:
         """These come with the object that is about to be inspected."""
+
+    def asked(self, call: "Call", reads: set[Read]) -> None:
+        """A handler's filters have read this of the indices and the cache."""
 
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
         """An object has come in with this progress stored on it."""
@@ -136,6 +140,8 @@ class Call(Arguments):
 
     def ask(self, question: Callable[[Arguments], bool]) -> bool | None:
         """A filter that raises counts as a match, and then as the handler's failure; or it is logged, as None."""
+        noted: set[Read] = set()
+        token = reads.set(noted)
         try:
             return question(self)
         except BaseException as error:
@@ -147,6 +153,10 @@ class Call(Arguments):
             error.add_note("This was raised by one of the handler's filters.")
             self.filter_error = error
             return True
+        finally:
+            reads.reset(token)
+            for observer in self.executor.observers if noted else ():
+                observer.asked(self, noted)
 
     async def execute(self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """`attempt`, then `report`."""

@@ -15,6 +15,7 @@ from hookop.admission import stamp
 from hookop.admission.handlers import Admission, SharedArguments
 from hookop.admission.registration import Registration
 from hookop.assembly import Assembly, Context, Replica
+from hookop.background.filter_trigger import FilterTrigger
 from hookop.background.indexer import Indexer
 from hookop.background.middleware import BackgroundMiddleware
 from hookop.background.standby import StandbyIndices
@@ -85,7 +86,7 @@ class Mode:
 
 
 async def _run(process: Process) -> Assembly:
-    context, indexer, served, common = await _for_handlers(process, writes_itself=True)
+    context, indexer, _, served, common = await _for_handlers(process, writes_itself=True)
     reconciler = Reconciler(
         context.catalog,
         context.identity,
@@ -104,10 +105,10 @@ async def _run(process: Process) -> Assembly:
 
 
 async def _serve(process: Process) -> Assembly:
-    context, _, served, common = await _for_handlers(process, writes_itself=False)
+    context, _, filters, served, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
     sync = SyncMiddleware(context, reconciler, served)
-    serve = ServeMiddleware(context, with_condition(context, sync), reconciler, sync.owned)
+    serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
 
@@ -127,7 +128,7 @@ SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
 
 async def _for_handlers(
     process: Process, *, writes_itself: bool
-) -> tuple[Context, Indexer, list[Resource], list[Part]]:
+) -> tuple[Context, Indexer, FilterTrigger, list[Resource], list[Part]]:
     """What `run` and `serve` share, with all that the cluster serves once no kind is missing from it."""
     registry, settings = process.registry, process.executor.settings
     served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
@@ -144,12 +145,14 @@ async def _for_handlers(
         capped=not isinstance(settings.execution.concurrency, Unset),
     )
     context, common = new_context(process, process.identity, catalog, scope)
-    indexer = Indexer(catalog, context.informers, context.executor)
+    filters = FilterTrigger(catalog, context.informers, context.queue)
+    context = replace(context, executor=replace(context.executor, observers=(*context.executor.observers, filters)))
+    indexer = Indexer(catalog, context.informers, context.executor, filters.changed)
     admission = await _admission(process, context, indexer, writes_itself=writes_itself)
     if missing_kinds(registry, served):  # a child's CRD: meanwhile, writes to the others must still be admitted
         process.replica.assembly = Assembly(context, context.identity.manager, admission)
         served = await until_served(process.client, partial(missing_kinds, registry))
-    return context, indexer, served, [*common, *admission]
+    return context, indexer, filters, served, [*common, *admission]
 
 
 def new_context(
