@@ -73,8 +73,9 @@ class Informer:
         for key, entry in entries.items():
             before = self.store.get(key)
             unannounced = before is not None and before.ahead
-            if rewound and before and (before.version != entry.version or before.body != entry.body):
-                self._put(key, before, entry, Origin.WATCH)  # versions are being given out a second time
+            # Versions are being given out a second time, or the CRD has changed.
+            if before and (rewound or before.version == entry.version) and not before.reads_as(entry):
+                self._put(key, before, entry, Origin.WATCH)
                 unannounced = True
             if self._take(key, entry, Origin.FIRST_LIST if first else Origin.WATCH) or unannounced:
                 self._announce(key, None if first else "MODIFIED" if before else "ADDED", entry)
@@ -138,7 +139,7 @@ class Informer:
 
     def _put(self, key: Key, old: Entry | None, new: Entry | None, origin: Origin) -> None:
         self.store.put(key, new)
-        if not (old and new and origin is Origin.OWN_WRITE and old.version == new.version):
+        if not (old and new and origin is Origin.OWN_WRITE and old.reads_as(new)):
             delta = Delta(key, old, new, origin)
             for listener in self._on_delta:
                 listener(delta)

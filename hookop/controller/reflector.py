@@ -11,7 +11,7 @@ from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object, version_of
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
-from hookop.kube.discovery import discover
+from hookop.kube.discovery import discover, schema_edition
 from hookop.kube.errors import ApiError, KubeError, SilenceError
 from hookop.kube.pages import METADATA_ONLY, as_of, page, pages
 from hookop.kube.retry import backoff
@@ -20,6 +20,8 @@ from hookop.tasks import until
 
 # client-go waits up to 30 s; less here, since one retry costs little and an outage's end should show soon.
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 10.0
+# Of a watch's timeout. The rest allows for clocks that run at different rates.
+_EARLY = 0.95
 
 
 class EventHandler(Protocol):
@@ -68,6 +70,12 @@ class Reflector:
     """The last watch broke or brought nothing, so the server may be at an earlier version than `reached`."""
     _broke: bool = False
     """The server was out of reach, so it may even have gone back and passed `reached` again."""
+    _schema: str | None = None
+    """The edition of a custom kind's schema at the last list."""
+    _cut_short: bool = False
+    """The server ended the last watch before its time, as it does when a CRD is changed."""
+    _ends_early: bool = False
+    """It has just done so. A proxy that does so every time must not cost a list every time."""
     _version: str | None = None
     _failures: int = 0
 
@@ -91,6 +99,8 @@ class Reflector:
                     await self._list(rewound=False)
                 elif self._in_doubt and await self._server_went_back():
                     await self._list(rewound=True)
+                elif await self._crd_may_have_changed():
+                    await self._list(rewound=False)
                 self._broke = False
                 await until(self._query_changed, self._follow())
             except KubeError as error:
@@ -111,9 +121,19 @@ class Reflector:
             self.active_at = time.monotonic()
         return not self.handler.agrees(self, versions)
 
+    async def _crd_may_have_changed(self) -> bool:
+        """Then objects can read differently with no event to say so. Only an idle kind's watch gets a 410 for it."""
+        if self.resource.built_in:
+            return False
+        # The old watch lasts some seconds longer, in which it may reach its timeout or break.
+        schema = await schema_edition(self.client, self.resource)
+        self._schema = self._schema or schema
+        return self._cut_short or schema not in (None, self._schema)
+
     async def _list(self, *, rewound: bool) -> None:
         if self.synced.is_set():
             await self._rediscover()
+        schema = None if self.resource.built_in else await schema_edition(self.client, self.resource)
         entries: dict[Key, Entry] = {}
         version, query = "", self.query
         async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, query):
@@ -124,7 +144,7 @@ class Reflector:
             log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
         await self._tell_of_list(entries, rewound=rewound)
         self._reach(version)
-        self.has_listed, self._listed_with = True, query
+        self.has_listed, self._listed_with, self._schema, self._cut_short = True, query, schema, False
         self.synced.set()
 
     async def _rediscover(self) -> None:
@@ -144,11 +164,12 @@ class Reflector:
         self.handler.changed(event_type, body)
 
     async def _follow(self) -> None:
+        began, timeout = time.monotonic(), max(1, int(self.timing.server_timeout))
         query: dict[str, str | int] = {
             **self.query,
             "resourceVersion": self._version or "",
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": max(1, int(self.timing.server_timeout)),
+            "timeoutSeconds": timeout,
         }
         async with self.client.watch(self.resource.url(self.namespace), query, self.timing.silence) as events:
             if self.failing_since is not None or self.forbidden:
@@ -163,7 +184,8 @@ class Reflector:
                     self._in_doubt = False
                 self._reach(body["metadata"]["resourceVersion"])
                 self._failures, self.active_at = 0, time.monotonic()
-        self._failures = 0
+        early = time.monotonic() - began < timeout * _EARLY
+        self._failures, self._cut_short, self._ends_early = 0, early and not self._ends_early, early
 
     def _reach(self, version: str) -> None:
         self._version, self.reached = version, _number(version)

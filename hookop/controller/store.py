@@ -46,6 +46,10 @@ class Entry:
         body: Object = orjson.loads(self.encoded)
         return body
 
+    def reads_as(self, other: "Entry") -> bool:
+        """One version can read in two ways: a CRD's defaults, pruning and conversion apply as an object is read."""
+        return self.version == other.version and (self.encoded == other.encoded or self.body == other.body)
+
     @property
     def metadata(self) -> Object:
         """As much as selects it, and its `owner`. It is kept once asked for, so that a search decodes nothing."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 
-from hookop.core.documents import Object
+from hookop.core.documents import Object, lookup
 from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.kube.client import Client
@@ -51,6 +51,19 @@ async def discover(client: Client) -> list[Resource]:
         for group in document.get("items") or ():
             found.extend(_resources(group))
     return found
+
+
+async def schema_edition(client: Client, resource: Resource) -> str | None:
+    """A text that changes with the schemas of the kind's group and version, or None where the server does not say.
+
+    Every account may read it, unlike the CRD itself.
+    """
+    try:
+        index = await client.get("/openapi/v3")
+    except ApiError:
+        return None
+    edition: str | None = lookup(index, ("paths", f"apis/{resource.api_version}", "serverRelativeURL"))
+    return edition
 
 
 def _resources(group: Object) -> Iterator[Resource]:
