@@ -29,6 +29,7 @@ class Runner:
         self._logger, self._settings = first.logger(), first.executor.settings
         self._edited_at, self._edited = time.monotonic(), asyncio.Event()
         self._live: dict[str, dict[str, Any]] = {}
+        self._shown = first.about
 
     async def run(self) -> None:
         """Returns once the function has, or has been given up on."""
@@ -49,6 +50,7 @@ class Runner:
         if self._live:
             with contextlib.suppress(TooDeepError):
                 fresh = self._call(body)
+                self._shown.keep_secret(body)
                 for name, view in self._live.items():
                     # Never cleared, as the daemon's thread may be reading it.
                     view.update(content := fresh[name])
@@ -71,6 +73,7 @@ class Runner:
             with contextlib.suppress(TooDeepError):  # the call reports it
                 self._live = {name: call[name] for name in _LIVE if signature.asks_for([name])}
             call.own |= self._live
+            self._shown = call.about
             attempts = (await self._target.execute(call)).attempts
             await self._rest(attempts.due - time.time() if attempts.due else 0)
         self.failed = attempts.state is State.FAILED

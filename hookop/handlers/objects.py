@@ -58,6 +58,11 @@ class HandlerObject:
     def logger(self, **fields: Any) -> ObjectLogger:
         return ObjectLogger(self.body, self.scrub if self.has_secrets else None, **fields)
 
+    def keep_secret(self, body: Object) -> None:
+        """Also hide the values of a later state, which a daemon sees in its arguments."""
+        if self.has_secrets:
+            self._texts = self._texts | secret_texts(body, redacted_paths(body, self._redact))
+
     def scrub(self, text: str, patch: Object | None = None) -> str:
         """The text without secret values: the object's, the others', and those that the patch would set."""
         return scrubbed(text, self._texts | secret_texts(patch, redacted_paths(self.body, self._redact)))
