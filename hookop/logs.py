@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
@@ -17,6 +17,7 @@ _objects = logging.getLogger("hookop.objects")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _FIELDS = ("handler", "seq", "reason", "outcome")
+_MAX_ON_A_TOPIC = 100
 
 
 class LogFormat(StrEnum):
@@ -55,6 +56,23 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
             msg, args = self._scrub(text), ()
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
         super().log(level, msg, *args, **kwargs)
+
+
+class Once:
+    """What has been said on each topic, so that ten thousand objects with one fault cost one line."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, set[int]] = {}
+
+    def is_new(self, topic: str, saying: Hashable) -> bool:
+        """Never once the topic is full: messages that differ for each object would fill the memory and the log."""
+        said = self._said.setdefault(topic, set())
+        if len(said) > _MAX_ON_A_TOPIC or hash(saying) in said:
+            return False
+        said.add(hash(saying))
+        if len(said) > _MAX_ON_A_TOPIC:
+            log.warning("Further %s are not logged: there have been %d different ones", topic, _MAX_ON_A_TOPIC)
+        return len(said) <= _MAX_ON_A_TOPIC
 
 
 class PlainFormatter(logging.Formatter):

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Iterator
+from functools import partial
 from typing import Protocol
 
 from hookop.controller import triggers
@@ -12,7 +13,9 @@ from hookop.controller.workers import Workers
 from hookop.controller.workqueue import WorkQueue
 from hookop.controller.writer import GoneError, OutdatedError, Writer
 from hookop.core.annotations import Identity
+from hookop.core.documents import Object
 from hookop.core.resources import Resource
+from hookop.kube import warnings
 from hookop.kube.errors import KubeError
 from hookop.kube.retry import backoff
 from hookop.logs import ObjectLogger
@@ -133,6 +136,7 @@ class Controller(Part):
                 self._parked.discard(key)
             self._reports.pop(key, None)
             writer = Writer(self._informers.client, self._identity, informer.resource, body, report)
+            writing = warnings.made_from.set(partial(_objects_in, request, reply))
             try:
                 if has_steps:
                     await self._steps.after_reply(key, request, reply, writer)
@@ -148,6 +152,7 @@ class Controller(Part):
                 if writer.body is body and (parks or not orders.running):
                     return reply.resync_after_seconds or None
             finally:
+                warnings.made_from.reset(writing)
                 if writer.body is not body:
                     informer.written(writer.body, entry)
                 if (report.stored or report.rejected) and informer.store.get(key):
@@ -189,3 +194,9 @@ class Controller(Part):
             await self._reconcile(ReconcileRequest(object=entry.body, finalizing=True, hookop=report))
         except Exception as error:
             ObjectLogger(entry.body).warning("Cannot tell the reconciler of the deletion: %s", error)
+
+
+def _objects_in(request: ReconcileRequest, reply: ReconcileReply) -> Iterator[Object]:
+    yield from (request.object, *(reply.attachments or ()))
+    for group in (*(request.attachments or {}).values(), *(request.related or {}).values()):
+        yield from group.values()

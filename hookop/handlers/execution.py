@@ -26,12 +26,13 @@ from hookop.handlers.isolation import isolated
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject, Memos
 from hookop.handlers.offloading import offloaded
-from hookop.handlers.patches import own_patch
+from hookop.handlers.patches import non_finite_fields, own_patch
 from hookop.handlers.reads import Read, reads
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import NotRunError, Signature, check_ran
 from hookop.handlers.threads import ACTING, Threads, outlast
 from hookop.handlers.types import Patch
+from hookop.logs import Once
 
 current_call: contextvars.ContextVar["Call"] = contextvars.ContextVar("hookop_call")
 
@@ -87,6 +88,7 @@ class Executor:
     """Returns once `cache` lacks no object for a watch that hookop has narrowed by itself."""
     syncing: set[str] = field(default_factory=set)
     """The uids of the objects whose sync handlers are running, which their cleanup waits for."""
+    once: Once = field(default_factory=Once)
     clock: Callable[[], float] = time.time
 
     def target(self, resource: Resource, body: Object, *others: Object, memo: Any = None) -> HandlerObject:
@@ -174,6 +176,7 @@ class Call(Arguments):
             result = await (work or self.invoke)()
             if keep:
                 keep(own_patch(self.own.get("patch")), result)
+                self._warn_of_nulls(result)
         except BaseException as error:
             own = is_own_failure(error)
             if keep and (own or self._traits.ends_by_cancellation or self._returned_anyway):
@@ -279,10 +282,18 @@ class Call(Arguments):
             raise error
         return result
 
+    def _warn_of_nulls(self, result: Any) -> None:
+        at = "children" if self.declaration.kind is HandlerKind.SYNC else f"status.{self.id}"
+        stored = result if self._traits.watched else None  # an admission handler's is dropped
+        for each in (*non_finite_fields(stored, at), *non_finite_fields(self.own.get("patch") or None, "")):
+            if self.executor.once.is_new(f"fields of {self.about.resource} that hold NaN or infinity", each):
+                self.logger().warning("%s is NaN or infinite, which JSON cannot hold, so it is written as null", each)
+
     def _keep_patch_anyway(self, keep: Keep, error: BaseException) -> None:
         """A handler that fails may still say why in its patch."""
         try:
             keep(own_patch(self.own.get("patch")), self._returned_anyway and self._returned_anyway[0])
+            self._warn_of_nulls(None)
         except PermanentError as problem:
             if problem.args != error.args:
                 self.logger().error("Its patch is dropped: %s", problem)

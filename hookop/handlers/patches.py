@@ -1,5 +1,8 @@
 """A handler's result and its `patch`, as the merge patches that store them."""
 
+import dataclasses
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -26,6 +29,31 @@ def own_patch(patch: Patch | None) -> Object:
     if "metadata" in content:
         content["metadata"] = _without_empty(content["metadata"], "labels", "annotations")
     return _without_empty(content, "metadata", "spec", "status")
+
+
+def non_finite_fields(value: Any, at: str) -> list[str]:
+    """Where a result or a patch holds NaN or an infinity, which are encoded as null. It begins at the field `at`."""
+    try:
+        if value is None or b"null" not in orjson.dumps(value, default=_convert, option=orjson.OPT_NON_STR_KEYS):
+            return []  # far cheaper than a walk
+    except TypeError:
+        return []
+    return [field.removeprefix(".") for field in _non_finite(value, at)]
+
+
+def _non_finite(value: Any, at: str) -> Iterator[str]:
+    if isinstance(value, float):
+        yield from () if math.isfinite(value) else [at]
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _non_finite(item, f"{at}[]")
+    elif hasattr(value, "model_dump"):
+        yield from _non_finite(value.model_dump(by_alias=True), at)
+    elif dataclasses.is_dataclass(value):
+        yield from _non_finite({each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}, at)
+    elif hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        for key, inner in dict(value).items():
+            yield from _non_finite(inner, f"{at}.{key}")
 
 
 def _without_empty(mapping: Object, *sections: str) -> Object:

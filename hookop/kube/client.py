@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import math
 import re
 import time
@@ -34,6 +35,10 @@ _MIN_LOGIN_INTERVAL = 1.0
 # Credentials are renewed before they expire, so requests go on with the old ones while a slow login runs.
 _LOGIN_PATIENCE = 1.0
 _READ_BUFFER = 2**21
+# Each field that a schema drops gets a Warning header, up to 4 kB of them. Later releases of aiohttp stop at 128.
+_HEADERS: dict[str, Any] = (
+    {"max_headers": 1024} if "max_headers" in inspect.signature(aiohttp.ClientSession).parameters else {}
+)
 # The API server reads an apply body as YAML, which changes or refuses these characters unless they are escaped.
 _UNSAFE_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
@@ -54,9 +59,14 @@ class Client:
         connect_timeout: float = 10,
         request_timeout: float = 30,
         on_response: Callable[[str, str, int | None], None] = lambda server, method, code: None,
+        *,
+        on_warnings: Callable[[str, list[str], Any], None] = lambda path, headers, answer: None,
     ) -> None:
-        """`on_response` is told of each request. The status is None where no answer came."""
-        self.login, self._on_response = login, on_response
+        """`on_response` is told of each request. The status is None where no answer came.
+
+        `on_warnings` is told of the `Warning` headers of each request that succeeds, but for dry runs.
+        """
+        self.login, self._on_response, self._on_warnings = login, on_response, on_warnings
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
         self._throttle = Throttle()
         self._renewal: asyncio.Task[None] | None = None
@@ -69,7 +79,7 @@ class Client:
         self._adopt(await self.login())
         # No limit on connections: watches would use it up, and the queue bounds the rest.
         connector = aiohttp.TCPConnector(limit=0)
-        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_READ_BUFFER)
+        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_READ_BUFFER, **_HEADERS)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -85,6 +95,7 @@ class Client:
         """The answer as it came; or None, with the rest unread, once it is longer than `most` bytes."""
         limit = aiohttp.ClientTimeout(total=self._request_timeout, sock_connect=self._connect_timeout)
         async with self._open("GET", path, query, {"Accept": accept}, None, limit) as response:
+            self._warnings(path, query, response)
             chunks, size = [], 0
             async for chunk in response.content.iter_any():
                 if (size := size + len(chunk)) > most:
@@ -136,14 +147,24 @@ class Client:
         elif data and content_type == APPLY_PATCH:
             data = _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
         async with self._open(method, path, query, headers, data, limit, urgent=timeout is not None) as response:
-            return Response(decode(await response.read()), response.headers.getall("Warning", []))
+            answer = decode(await response.read())
+            return Response(answer, self._warnings(path, query, response, answer))
 
     @contextlib.asynccontextmanager
     async def watch(self, path: str, query: Query, silence: float) -> AsyncIterator[AsyncIterator[Object]]:
         """Open a watch, whose events may be of any size. `silence` seconds without a byte raise SilenceError."""
         limit = aiohttp.ClientTimeout(total=None, sock_connect=self._connect_timeout, sock_read=silence)
         async with self._open("GET", path, {**query, "watch": "true"}, {"Accept": JSON}, None, limit) as response:
+            self._warnings(path, query, response)
             yield _events(response)
+
+    def _warnings(
+        self, path: str, query: Query | None, response: aiohttp.ClientResponse, answer: Any = None
+    ) -> list[str]:
+        headers: list[str] = response.headers.getall("Warning", [])
+        if headers and "dryRun" not in (query or ()):
+            self._on_warnings(path, headers, answer)
+        return headers
 
     @contextlib.asynccontextmanager
     async def _open(

@@ -26,6 +26,7 @@ from hookop.kube import access
 from hookop.kube.client import Client
 from hookop.kube.credentials import DefaultLogin, HandlerLogin, Login
 from hookop.kube.discovery import first_contact
+from hookop.kube.warnings import Warnings
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
 from hookop.manager.modes import RUN, Mode, Process
@@ -94,7 +95,13 @@ class Manager:
         if logins := self._declared(HandlerKind.LOGIN):
             login = HandlerLogin(partial(lifecycle.connection_info, executor, logins))
         metrics, network = Metrics(partial(gauges, replica, recorder)), settings.networking
-        client = Client(login, network.connect_timeout, network.request_timeout, metrics.responded)
+        client = Client(
+            login,
+            network.connect_timeout,
+            network.request_timeout,
+            metrics.responded,
+            on_warnings=Warnings(executor.redact),
+        )
         await first_contact(await stack.enter_async_context(client))
 
         health = Health(settings, client, replica, lifecycle.Probes(executor, self._declared(HandlerKind.PROBE)))

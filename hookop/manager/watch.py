@@ -22,6 +22,8 @@ from hookop.telemetry.routes import router
 async def run_watch(remote: RemoteReconciler, options: Options, stop: asyncio.Event) -> None:
     """The handlers run elsewhere and keep their outcomes, so at a stop only writes are waited for."""
     settings = OperatorSettings(execution=ExecutionSettings(shutdown_grace=0))
+    # It is not told which fields are secret, and the API server's warnings may quote any.
+    settings.persistence.redact = ["spec", "status", "data"]
     mode = Mode(registries.check, partial(create_app, [router]), partial(_watch, remote))
     async with remote:
         await Manager(registries.OperatorRegistry(), options, mode, settings=settings).run(stop)
