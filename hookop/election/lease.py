@@ -10,26 +10,35 @@ from datetime import UTC, datetime
 
 from hookop.core.documents import Object
 from hookop.core.resources import LEASES
+from hookop.election.tenure import Tenure
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import log
 
 # As shares of the Lease's duration. Of 15 s: give up after 10, renew every 2, wait 3 for an answer, look every 0.5.
 _DEADLINE, _RENEWAL, _REQUEST, _LOOK = 2 / 3, 2 / 15, 1 / 5, 1 / 30
+# Up to here there is time to exit before a standby may take the Lease.
+_SAFE = 5 / 6
 
 
 class LeaderElector:
     """No clocks are compared: a Lease has expired once this process has seen it unchanged for its duration."""
 
-    def __init__(self, client: Client, name: str, duration: float) -> None:
-        self._client, self._name, self._duration = client, name, duration
+    def __init__(self, client: Client, name: str, duration: float, tenure: Tenure) -> None:
+        self._client, self._name, self._duration, self._tenure = client, name, duration, tenure
         self._namespace = client.credentials.namespace
         self.holder = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._seen: Object | None = None
         self._seen_at = self._renewed_at = 0.0
+        self._overtaken = False
 
     def __str__(self) -> str:
         return f"the Lease {self._namespace}/{self._name}"
+
+    @property
+    def may_be_overtaken(self) -> bool:
+        """Whether another replica may have led since the last renewal, or is about to."""
+        return self._overtaken or time.monotonic() - self._renewed_at > self._duration * _SAFE
 
     async def acquire(self) -> None:
         said = None
@@ -55,7 +64,7 @@ class LeaderElector:
                     await asyncio.sleep(self._duration * pause)
                     try:
                         if not await self._renew():
-                            return f"{self._rival} has taken it"
+                            return f"{self._rival or 'another replica'} has taken it"
                         problem, pause = "this process was paused, or the API server gave no answer", _RENEWAL
                     except KubeError as error:
                         if pause == _RENEWAL:
@@ -98,8 +107,11 @@ class LeaderElector:
         except ApiError as error:
             if not _lost_race(error):
                 raise
+            transitions = self._spec.get("leaseTransitions")
             await self._look()
-            if self._rival:
+            # It may have been released again. No clock need show that: a suspended machine's stands still.
+            if self._rival or self._spec.get("leaseTransitions") != transitions:
+                self._overtaken = True
                 return False
             await self._claim()
         return True
@@ -126,6 +138,8 @@ class LeaderElector:
             spec |= {"holderIdentity": self.holder, "acquireTime": now, "leaseTransitions": transitions}
         await self._write(spec)
         self._renewed_at = started  # not when the answer came: others may have seen it from the start
+        self._tenure.confirm(started)
+        self._tenure.extend(started + self._duration * _DEADLINE)
 
     async def _write(self, spec: Object) -> None:
         if metadata := (self._seen or {}).get("metadata"):

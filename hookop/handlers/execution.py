@@ -9,6 +9,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -88,6 +89,8 @@ class Executor:
     """Returns once `cache` lacks no object for a watch that hookop has narrowed by itself."""
     syncing: set[str] = field(default_factory=set)
     """The uids of the objects whose sync handlers are running, which their cleanup waits for."""
+    acting: Callable[["Call"], AbstractAsyncContextManager[object]] = nullcontext
+    """Entered for as long as a call's function runs."""
     once: Once = field(default_factory=Once)
     clock: Callable[[], float] = time.time
 
@@ -173,7 +176,8 @@ class Call(Arguments):
             if self.filter_error:
                 self.obstacle = self.filter_error
                 raise self.filter_error
-            result = await (work or self.invoke)()
+            async with self.executor.acting(self):
+                result = await (work or self.invoke)()
             if keep:
                 keep(own_patch(self.own.get("patch")), result)
                 self._warn_of_nulls(result)

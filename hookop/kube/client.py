@@ -61,12 +61,15 @@ class Client:
         on_response: Callable[[str, str, int | None], None] = lambda server, method, code: None,
         *,
         on_warnings: Callable[[str, list[str], Any], None] = lambda path, headers, answer: None,
+        check_write: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_response` is told of each request. The status is None where no answer came.
 
         `on_warnings` is told of the `Warning` headers of each request that succeeds, but for dry runs.
+        `check_write` is called just before each write is sent, and may raise KubeError.
         """
         self.login, self._on_response, self._on_warnings = login, on_response, on_warnings
+        self._check_write = check_write
         self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
         self._throttle = Throttle()
         self._renewal: asyncio.Task[None] | None = None
@@ -181,6 +184,8 @@ class Client:
         server = self.credentials.server
 
         async def request() -> aiohttp.ClientResponse:
+            if method != "GET":
+                self._check_write()
             credentials = self.credentials
             authorization = [("Authorization", credentials.authorization)] if credentials.authorization else []
             try:

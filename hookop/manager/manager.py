@@ -10,7 +10,8 @@ from hookop.assembly import Assembly, OutdatedAssemblyError, Replica
 from hookop.core.annotations import Identity
 from hookop.core.documents import Path
 from hookop.core.essence import parse_field
-from hookop.election.leader import elected, needed_to_lead
+from hookop.election.leader import Work, elected, needed_to_lead
+from hookop.election.tenure import Tenure
 from hookop.errors import OperatorError
 from hookop.handlers import lifecycle
 from hookop.handlers.cache import Cache
@@ -30,6 +31,7 @@ from hookop.kube.warnings import Warnings
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
 from hookop.manager.modes import RUN, Mode, Process
+from hookop.manager.reruns import ask_for_reruns
 from hookop.options import Options
 from hookop.part import Part
 from hookop.server.https import serving
@@ -63,6 +65,7 @@ class Manager:
         """Set once it listens."""
         self.ready = asyncio.Event()
         """Set once the objects of the first list have had their first pass, and `on.ready` has run."""
+        self._tenure = Tenure()
         self._recorder = EventRecorder(self._settings)
         shared: dict[str, object] = {each.id: Index() for each in self._declared(HandlerKind.INDEX)}
         shared.setdefault("cache", Cache(self.replica.stores))
@@ -89,7 +92,7 @@ class Manager:
         identity = Identity(options.name, settings.persistence.finalizer)
         threads = Threads(settings.execution.max_workers or settings.execution.concurrency, dialect.thread_pool())
         stack.callback(threads.close)
-        executor = replace(self._executor, threads=threads, redact=_redacted(settings))
+        executor = replace(self._executor, threads=threads, redact=_redacted(settings), acting=self._tenure.acting)
 
         login: Login = DefaultLogin(options.kubeconfig, options.context)
         if logins := self._declared(HandlerKind.LOGIN):
@@ -101,6 +104,7 @@ class Manager:
             network.request_timeout,
             metrics.responded,
             on_warnings=Warnings(executor.redact),
+            check_write=self._tenure.check_write,
         )
         await first_contact(await stack.enter_async_context(client))
 
@@ -126,9 +130,8 @@ class Manager:
         async with _running([part for part in first.parts if not part.needs_leader]):
             for part in first.parts:
                 await until(stop, part.prepare())
-            async with elected(
-                process.client.login, process.options, first.lease, process.executor.threads, stop
-            ) as leads:
+            work = Work(self._tenure, process.executor.threads, partial(ask_for_reruns, first.context))
+            async with elected(process.client.login, process.options, first.lease, work, stop) as leads:
                 assembly = first if leads else None
                 while assembly:
                     with contextlib.suppress(OutdatedAssemblyError):
