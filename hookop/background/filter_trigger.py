@@ -1,5 +1,6 @@
 """The trigger for filters: an object is queued when what its filters read of an index or the cache changes."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from hookop.controller.informers import Delta, Informers
 from hookop.controller.store import Entry, Key, KeySets
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.documents import Object, version_of
+from hookop.core.resources import Resource
 from hookop.handlers import cache
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Call, Observer
@@ -46,6 +48,7 @@ class FilterTrigger(Observer):
         self._catalog, self._informers, self._queue = catalog, informers, queue
         self._asked: dict[Key, dict[tuple[HandlerKind, str], _Asked]] = {}
         self._readers = KeySets()
+        self._wakes: Counter[Key] = Counter()
         for informer in informers.handled.values():
             informer.on_delta(self._cache_changed)
 
@@ -69,7 +72,12 @@ class FilterTrigger(Observer):
             for key in self._readers.pop(read, ()):
                 for asked in self._asked[key].values():
                     asked.reads.discard(read)
+                self._wakes[key] += 1
                 self._queue.add(key, backlog=True)  # there may be thousands, and edits should not wait for them
+
+    def wakes(self, resource: Resource, body: Object) -> int:
+        """It rises whenever the object's filters may have another answer."""
+        return self._wakes[Key.of(resource, body)]
 
     def polling(self, inner: Reconcile) -> Reconcile:
         """For a loop in another process, whose queue is out of reach: it is told to come back."""
@@ -90,6 +98,7 @@ class FilterTrigger(Observer):
         if new is None:
             self._readers.move(key, self._reads_of(key), ())
             self._asked.pop(key, None)
+            self._wakes.pop(key, None)
         reads = [read for read in cache.reads_of(*key) if read in self._readers]
         if reads and not (old and new and _substance(old) == _substance(new)):
             self.changed(reads)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
@@ -51,8 +51,11 @@ class _PendingSync:
 
 
 class SyncMiddleware(Part, ReadsOthers):
-    def __init__(self, context: Context, inner: Reconcile, served: Sequence[Resource]) -> None:
-        self._context, self._inner = context, inner
+    def __init__(
+        self, context: Context, inner: Reconcile, served: Sequence[Resource], wakes: Callable[[Resource, Object], int]
+    ) -> None:
+        """`wakes` counts the changes to what an object's filters have read."""
+        self._context, self._inner, self._wakes = context, inner, wakes
         self._handlers = sync_handlers(context.catalog, served)
         self.owned = [owned_kinds(parent, each) for parent, each in self._handlers.items()]
         self._owned = {each.parent: each for each in self.owned}
@@ -112,7 +115,8 @@ class SyncMiddleware(Part, ReadsOthers):
     async def _answer(self, run: SyncRun, request: ReconcileRequest, reply: ReconcileReply) -> _Answer | None:
         """One run per object at a time. A slow one is collected by a later call, so it outlives any timeout."""
         snapshot, others = run.snapshot, (*run.children, *run.related)
-        uid, inputs = snapshot.uid, (snapshot.body.get("status"), [version_of(body) for body in others])
+        uid, wakes = snapshot.uid, self._wakes(run.target.resource, request.object)
+        inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes
         if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
             pending = None
         if pending is None:

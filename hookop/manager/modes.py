@@ -86,7 +86,7 @@ class Mode:
 
 
 async def _run(process: Process) -> Assembly:
-    context, indexer, _, served, common = await _for_handlers(process, writes_itself=True)
+    context, indexer, filters, served, common = await _for_handlers(process, writes_itself=True)
     reconciler = Reconciler(
         context.catalog,
         context.identity,
@@ -94,7 +94,7 @@ async def _run(process: Process) -> Assembly:
         context.client,
         wake=lambda resource, body: context.queue.add(Key.of(resource, body)),
     )
-    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), served)
+    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), served, filters.wakes)
     background = BackgroundMiddleware(context, sync, indexer)
     reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
@@ -107,7 +107,7 @@ async def _run(process: Process) -> Assembly:
 async def _serve(process: Process) -> Assembly:
     context, _, filters, served, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
-    sync = SyncMiddleware(context, reconciler, served)
+    sync = SyncMiddleware(context, reconciler, served, filters.wakes)
     serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])

@@ -141,3 +141,31 @@ def test_a_change_to_an_index_bears_on_the_reads_that_could_see_it(read, woken_b
         read(index)
         reads.reset(token)
         assert bool(noted.intersection(put(index, "source", entries))) == (name in woken_by), name
+
+
+def test_a_change_while_a_slow_sync_handler_runs_is_not_lost(
+    cluster, registry, run_operator, calls, gate, permits, monkeypatch
+):
+    monkeypatch.setattr("hookop.children.middleware._PATIENCE", 0.01)
+
+    @hookop.on.sync("widgets", id="gated", children=["configmaps"], when=permitted)
+    def gated():
+        calls.add("gated")
+
+    @hookop.on.sync("widgets", id="slow", children=["secrets"])
+    def slow(name):
+        if name == "w" and calls.of("hold"):
+            gate.hold_sync()
+
+    cluster.create("widgets", "w", spec={})
+    operator = run_operator(registry, webhook=False)
+    cluster.wait_converged("widgets", "w")
+    pass_a_marker(cluster, spec={})
+    calls.add("hold")
+    cluster.patch("widgets", "w", metadata={"finalizers": ["test.example/no-change"]})  # so no write follows the run
+    gate.wait_reached()
+    cluster.create("gadgets", "w", spec={})
+    wait_until(lambda: "w" in operator._manager.replica.context.executor.shared["permits"])
+    pass_a_marker(cluster, spec={})
+    gate.open()
+    wait_until(lambda: calls.of("gated"), "the filter to be asked again", 10)
