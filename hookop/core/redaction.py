@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from hookop.core.annotations import MAX_ANNOTATION_BYTES, is_hookop_key
+from hookop.core.annotations import is_hookop_key
 from hookop.core.documents import Object, Path, decode, lookup
 from hookop.core.essence import field_of
 
@@ -21,6 +21,9 @@ _COPIES = (("metadata", "annotations", ANY_KEY), ("status", ANY_KEY, "last-handl
 _MAX_COPY_DEPTH = 2
 # Once for each copy, once as the object is printed, and once as an error that holds that text is.
 _MAX_QUOTINGS = _MAX_COPY_DEPTH + 2
+# Each round of quoting multiplies the spellings, so a long value gets fewer, and a long copy is hidden whole.
+_MAX_QUOTED_SIZE = 256 * 1024
+_LONG_COPY = 2048
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
@@ -87,8 +90,10 @@ def _values(document: Any, redact: Sequence[Path], depth: int = _MAX_COPY_DEPTH)
     """The secret values of an object, and of the copies in it."""
     for path in _matches(document, (), redact):
         yield from _texts(lookup(document, path))
-    for _, copy in _copies(document, ()) if depth else ():
-        yield from _values(copy, redact, depth - 1)
+    for path, copy in _copies(document, ()) if depth else ():
+        yield from (found := list(_values(copy, redact, depth - 1)))
+        if found and len(text := lookup(document, path)) > _LONG_COPY:
+            yield text
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -108,10 +113,11 @@ def _spellings(value: str) -> set[str]:
         raw.add(repr(decoded)[2:-1])
         forms.add(decoded.decode().strip())
     latest = forms
-    # One that is too long for an annotation is in no copy, and each round multiplies the work.
-    for _ in range(1 if len(value) > MAX_ANNOTATION_BYTES else _MAX_QUOTINGS):
+    for _ in range(_MAX_QUOTINGS):
         latest = ({quoted for form in latest for quoted in _quoted(form)} | raw) - forms
         forms |= latest
+        if sum(map(len, latest)) > _MAX_QUOTED_SIZE:
+            break
     return forms
 
 

@@ -99,3 +99,10 @@ def test_every_quoting_of_a_copy_within_a_copy_is_taken_out(show, password):
 def test_a_copy_of_any_depth_can_be_searched():
     deep = '{"spec": {"password": ' + "[" * 1000 + '"first-word"' + "]" * 1000 + "}}"
     assert "first-word" in secret_texts({"metadata": {"annotations": {"copy": deep}}}, [("spec", "password")])
+
+
+def test_a_long_value_is_taken_out_with_a_bounded_number_of_spellings():
+    body = {"metadata": {"annotations": {"copy": json.dumps({"spec": {"password": AWKWARD * 7000}})}}}
+    texts = secret_texts(body, [("spec", "password")])
+    assert len(texts) < 20
+    assert "-word" not in scrubbed(f"{body} {json.dumps(body)}", texts)
