@@ -55,7 +55,7 @@ async def _trigger(context: Context, client: Client, key: Key, ran: set[str]) ->
     # A late act may undo any update handler's work, and a late cleanup a namesake's creation too.
     undone = {Reason.UPDATE, Reason.CREATE} if Reason.DELETE in reasons else {Reason.UPDATE} if reasons else set()
     ids = sorted(ran | {handler.id for handler in declared if not undone.isdisjoint(handler.reasons)})
-    inspector = Inspector(client, context.identity, key.resource, declared, sync_ids=ids)
+    inspector = Inspector(client, context.identity, key.resource, handlers)
     try:
         await inspector.trigger(key.namespace, key.name, ids)
     except RequestError as error:

@@ -37,7 +37,9 @@ class Family:
 
     def around(self, reconciler, catalog, executor):
         self._context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None)
-        middleware = SyncMiddleware(self._context, reconciler, [*KINDS, *(each.resource for each in catalog)], lambda *_: 0)
+        middleware = SyncMiddleware(
+            self._context, reconciler, [*KINDS, *(each.resource for each in catalog)], lambda *_: 0
+        )
         (self._owned,) = middleware.owned
         return middleware
 
