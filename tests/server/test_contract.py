@@ -14,7 +14,7 @@ import pytest
 import hookop
 from hookop.core import storage
 from hookop.core.baseline import Baseline
-from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.progress import Attempts, Progress, Record, Skip, State
 from hookop.core.sync_inputs import Pick, Requirement
 from hookop.core.sync_status import SyncStatus
 
@@ -33,9 +33,11 @@ def test_the_published_openapi_is_that_of_the_routes():
 
 def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     attempts = Attempts(state=State.RETRYING, failures=1, started=1.0, ended=2.0, due=3.0, error="no")
-    facts = {"base": "d", "owes_create": True, "echo": "e", "skipped": "s", "subs": {"h/sub": attempts}}
+    facts = {"base": "d", "owes_create": True, "echo": "e", "subs": {"h/sub": attempts}, "tried": ("d",)}
+    facts["skipped"] = Skip("s", 1, "d", ("index",))
     record = Record(path=("spec",), seq=1, digest="d", attempts=attempts, **facts)
-    books = {"handlers": {"h": record}, "deletion": {"h": record}, "bases": {"d": Baseline({}, ((("a",), "x"),))}}
+    books = {book: {"h": record} for book in ("handlers", "deletion", "resumes", "dropped")}
+    books["bases"] = {"d": Baseline({}, ((("a",), "x"),))}
     progress = Progress(uid="u", created=True, ignored=True, rerun="r", api_version="v1", **books)
     notes = {"unapplied": ("a",), "awaited": ("b",), "api_version": "v1", "skipped": ("s",), "status": "d"}
     which = {"namespace": "n", "names": ("a",), "labels": (Requirement("k", "In", ("v",)),), "within": ("n*",)}
