@@ -6,10 +6,12 @@ from dataclasses import replace
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
 from hookop.core.essence import scope
+from hookop.core.progress import Progress
 from hookop.core.resources import Resource
+from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectStatus
 from hookop.core.sync_verdict import SyncKnowledge
-from hookop.core.verdict import status_of
+from hookop.core.verdict import status_from, status_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.filters import ABSENT, PRESENT
@@ -27,8 +29,18 @@ def operators_verdict(
     body: Object, identity: Identity, handlers: ResourceHandlers, known: SyncKnowledge
 ) -> ObjectStatus:
     """`known`: what has been found out about the object's children and related objects."""
-    declared = {each.id: matches_at_sight(each, body) for each in handlers.of(HandlerKind.SYNC)}
-    return status_of(body, identity, handlers.changing, replace(known, declared=declared))
+    return status_of(body, identity, handlers.changing, _with_declared(known, handlers, body))
+
+
+def operators_verdict_from(
+    snapshot: Snapshot, progress: Progress | None, handlers: ResourceHandlers, known: SyncKnowledge
+) -> ObjectStatus:
+    """The same, for a caller that has read the object already."""
+    return status_from(snapshot, progress, handlers.changing, _with_declared(known, handlers, snapshot.body))
+
+
+def _with_declared(known: SyncKnowledge, handlers: ResourceHandlers, body: Object) -> SyncKnowledge:
+    return replace(known, declared={each.id: matches_at_sight(each, body) for each in handlers.of(HandlerKind.SYNC)})
 
 
 def matches_at_sight(declaration: Declaration, body: Object) -> bool | None:

@@ -15,7 +15,7 @@ from hookop.core.status import ObjectState, ObjectStatus
 from hookop.core.sync_verdict import SyncKnowledge
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Observer
-from hookop.handlers.verdict import operators_verdict
+from hookop.handlers.verdict import operators_verdict_from
 from hookop.part import Part
 from hookop.telemetry.metrics import Metrics, gauge
 
@@ -80,7 +80,7 @@ class Lag(Observer, Part):
         if resource not in self._resources:
             return
         known = SyncKnowledge.among(snapshot, *self._fetched.pop(snapshot.uid, ((), ())))
-        found = operators_verdict(snapshot.body, snapshot.identity, self._resources[resource], known)
+        found = operators_verdict_from(snapshot, stored, self._resources[resource], known)
         tracked, now = self._tracked(resource, snapshot.uid), time.time()
         heard, tracked.heard = tracked.heard, None
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
