@@ -31,7 +31,9 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
 # Children that wait for one another take a few writing rounds in a row; more than this is a loop.
 _CALM_ROUNDS = 10
 _PICK_AGAIN_SECONDS = 1.0
+_SOON = 0.05
 _UNFETCHED = "A sync handler waits for the related objects that it now picks"
+_UNSEEN = "A sync handler has yet to see its children as they now are"
 _MEDDLED = "A child has been changed or deleted since it was written"
 _RESTLESS = (
     "Children or status never settle, so writes are slowed down: a sync handler returns something new at each call, "
@@ -136,9 +138,12 @@ class ChildController(Part):
                 record = children_record(self._context, owned, body, now)
             elif not awaited:  # no digest of them as they should be exists yet for a reader to compare with
                 awaited = [_MEDDLED]
-        notes.write(awaited, unapplied, record)
-        if writer.body is not body and not (awaited or unapplied):
-            notes.leave_to_next_round(writer.body)
+        unseen = owned.reads_children and record is not None and not awaited
+        notes.write([_UNSEEN] if unseen else awaited, unapplied, record)
+        if unseen:
+            reply.resync_within(_SOON)
+        if not (awaited or unapplied) and (unseen or (writer.body is not body and notes.is_outdated_by(writer.body))):
+            notes.leave_to_next_round()
 
     async def _patch(self, patch: Object | None, writer: Writer, unapplied: list[str], *, redacted: bool) -> None:
         try:

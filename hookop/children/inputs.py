@@ -7,12 +7,14 @@ from dataclasses import replace
 from hookop.assembly import Context
 from hookop.children.owned import OwnedKinds, child_label, is_of
 from hookop.children.sync import SyncResult, SyncRun
+from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, encode
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import UNRECORDED, Pick, Requirement, is_child
+from hookop.core.sync_inputs import Pick, Requirement, is_child
 from hookop.core.sync_status import SyncStatus
+from hookop.handlers.declarations import BEYOND_ESSENCE
 from hookop.handlers.verdict import matches_at_sight
 from hookop.protocol import ReconcileRequest, RelatedRule
 
@@ -20,7 +22,6 @@ from hookop.protocol import ReconcileRequest, RelatedRule
 _FEW = 8
 # Progress may take 64 KiB of the 256 that an object's annotations have, and most of the rest is its owner's.
 _MAX_PICKS_BYTES = 16 * 1024
-_HOLD_STATUS = ("status", "body", "meta")
 
 
 async def answered(
@@ -87,16 +88,11 @@ def could_pass_again(stored: SyncStatus, run: SyncRun) -> bool:
 
 def _reads_status(run: SyncRun, result: SyncResult) -> bool:
     for handler in run.handlers:
-        declaration, asked = handler.declaration, handler.id in result.outcomes
-        functions = declaration.filter.signatures
-        if asked:
-            functions += [declaration.signature, *(picker for _, picker in handler.related.values())]
-        if declaration.path[:1] == ("status",):
-            if declaration.filter.may_select(run.snapshot.body):
-                return True
-        elif matches_at_sight(declaration, run.snapshot.body) is not False and any(
-            each.asks_for(_HOLD_STATUS) for each in functions
-        ):
+        declaration = handler.declaration
+        functions = [declaration.signature, *(picker for _, picker in handler.related.values())]
+        if declaration.filters_read_status and declaration.filter.may_select(run.snapshot.body):
+            return True
+        if handler.id in result.outcomes and any(each.asks_for(BEYOND_ESSENCE) for each in functions):
             return True
     return False
 

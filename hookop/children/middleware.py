@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
-from hookop.children.churn import Churn
 from hookop.children.creation import awaits_results
 from hookop.children.declarations import owned_kinds, sync_handlers
 from hookop.children.inputs import answered, could_pass_again, is_revertible
 from hookop.children.owned import origin_of, place_of, ungrouped
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
+from hookop.core.churn import Churn
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged, version_of
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
+from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import ReadsOthers
 from hookop.part import Part
@@ -60,7 +61,7 @@ class SyncMiddleware(Part, ReadsOthers):
         self.owned = [owned_kinds(parent, each) for parent, each in self._handlers.items()]
         self._owned = {each.parent: each for each in self.owned}
         self.kinds_read = {each.parent: [*each.children, *each.related] for each in self.owned}
-        self._churn = Churn()
+        self._churn: Churn[Pick | None] = Churn()
         self._pending: dict[str, _PendingSync] = {}
         self._draining = False
 
@@ -191,7 +192,9 @@ class SyncMiddleware(Part, ReadsOthers):
         has_progress = snapshot.progress_text or with_progress
         if has_change_handlers and not has_progress and (reply.resync_after_seconds or self._draining):
             status = replace(status, digest="")  # the other handlers have yet to be heard
-        status, quiet_in = self._churn.damped(status, stored, _gist(result), run.executor.clock())
+        before, now = stored.inputs if stored else {}, run.executor.clock()
+        inputs, quiet_in = self._churn.damped(snapshot.uid, status.inputs, before, _gist(result), now)
+        status = replace(status, status=inputs.get(None), related={pick: inputs[pick] for pick in status.related})
         if quiet_in:
             reply.resync_within(quiet_in)
         if stored and result.outcomes:  # whoever writes the children says how they fared
@@ -202,7 +205,7 @@ class SyncMiddleware(Part, ReadsOthers):
         if str(status) != snapshot.annotations.get(key):
             reply.annotations[key] = str(status)
         for due in (outcome.due for outcome in result.outcomes.values() if outcome.due):
-            reply.resync_within(max(due - run.executor.clock(), _SOON))
+            reply.resync_within(max(due - now, _SOON))
 
     def _order(self, run: SyncRun, result: SyncResult, reply: ReconcileReply) -> None:
         body, orders = run.snapshot.body, reply.orders

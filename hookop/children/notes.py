@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from hookop.core.annotations import Identity
+from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, annotations_of
 from hookop.core.progress import State
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import UNRECORDED, Pick
+from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus, abridged
 from hookop.protocol import ReconcileReply
 
@@ -33,11 +34,15 @@ class ChildNotes:
         if self._reply.annotations[self._key] == self._stored:
             del self._reply.annotations[self._key]
 
-    def leave_to_next_round(self, patched: Object) -> None:
-        """Spare a write that the handlers' own patch of status has outdated, where the stamp shows them behind."""
+    def is_outdated_by(self, patched: Object) -> bool:
+        """Whether the handlers' own patch has changed the status that they read."""
         assert self.status
-        stored, alone = SyncStatus.parse(self._stored), self._reply.annotations.keys() == {self._key}
+        return self.status.status not in (None, UNRECORDED, status_digest(patched))
+
+    def leave_to_next_round(self) -> None:
+        """Spare a write that is outdated already, where the stamp or a note shows the handlers behind."""
+        assert self.status
+        stored = SyncStatus.parse(self._stored)
         succeeded = all(each.state is State.SUCCEEDED for each in self.status.handlers.values())
-        outdated = self.status.status not in (None, UNRECORDED, status_digest(patched))
-        if alone and succeeded and outdated and stored and stored.seq != self.status.seq:
-            del self._reply.annotations[self._key]
+        if succeeded and stored and (stored.seq != self.status.seq or stored.awaited):
+            self._reply.annotations.pop(self._key, None)

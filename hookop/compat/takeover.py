@@ -16,6 +16,7 @@ from hookop.core.progress import Progress
 from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState
+from hookop.core.trust import Doubt
 from hookop.core.verdict import status_from
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.types import Body, Patch
@@ -59,6 +60,8 @@ class Takeover:
 
     def _take_over(self, request: ReconcileRequest, handlers: ResourceHandlers) -> ReconcileReply | None:
         markers = _missing(body := request.object, self._markers)
+        if doubt := Doubt.of(self._snapshot(body), None, None):  # a counter that came with a copy is no rollback
+            markers |= doubt.annotations
         # With the markers, as they change what the essence is.
         snapshot = self._snapshot(merged(body, {"metadata": {"annotations": markers}}))
         if not self._concerns(snapshot, handlers):

@@ -38,6 +38,14 @@ class Declared(Protocol):
     def judges_old(self) -> bool:
         """Whether it runs can depend on a value that an unfinished attempt has left behind."""
 
+    @property
+    def names_old(self) -> bool:
+        """It has `old=`, so a change that it is passed over for can be what the next one needs."""
+
+    @property
+    def guards(self) -> bool:
+        """It needs the finalizer where its filters match."""
+
 
 class Filters(Protocol):
     """The handlers' filters, as they judge one snapshot."""
@@ -51,10 +59,10 @@ class Filters(Protocol):
     def follow(self, handler: Any) -> bool:
         """Whether the object concerns this handler at all, now or at its next change."""
 
-    def read_status(self, handler: Any) -> bool:
+    def read_status(self, handler: Any, reason: Reason) -> bool:
         """Whether more of the object than its essence may decide `select`."""
 
-    def read_outside(self, handler: Any) -> tuple[str, ...]:
+    def read_outside(self, handler: Any, reason: Reason) -> tuple[str, ...]:
         """The arguments that may decide `select` and that the object does not hold."""
 
     def need_finalizer(self, handler: Any) -> bool: ...

@@ -47,7 +47,8 @@ class Ledger:
         record = self.record(run)
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
             base = record.base and run.view.digest
-            record = replace(record, attempts=attempts, owes_create=False, base=base, tried=())
+            subs = {key: sub for key, sub in record.subs.items() if sub != Attempts()}  # less those that never came
+            record = replace(record, attempts=attempts, owes_create=False, base=base, tried=(), subs=subs)
             if record.base:
                 self._bases[record.base] = self._snapshot.base(run.view)
         else:

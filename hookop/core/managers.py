@@ -4,7 +4,10 @@ The API server gives a field to whoever last changed its value. So after a `kube
 that brings back old annotations, they are kubectl's and no longer the operator's.
 """
 
+import contextlib
 from collections.abc import Collection, Iterator
+
+import orjson
 
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of, lookup, merged
@@ -34,10 +37,21 @@ def foreign_annotations(body: Object, identity: Identity) -> dict[str, str]:
 
 def own_finalizers(body: Object, identity: Identity) -> list[str]:
     """Those on the object that the operator has put there, under its present name for them or an earlier one."""
-    names = {identity.keys(body).finalizer, Identity(identity.name).keys(body).finalizer}
+    present, keys = body["metadata"].get("finalizers") or [], identity.keys(body)
+    if present in ([], [keys.finalizer]):
+        return list(present)
+    names = [keys.finalizer, Identity(identity.name).keys(body).finalizer]
+    # Progress names them, as one that the stamp put back or that came with a restore is not the loop's to tell by.
+    with contextlib.suppress(ValueError, TypeError, LookupError):
+        names += orjson.loads(annotations_of(body)[keys.progress])["finalizers"]
     written = [fields for manager, fields in _owned(body, _FINALIZERS) if manager == identity.manager]
-    present = body["metadata"].get("finalizers") or ()
     return [name for name in present if name in names or any(f'v:"{name}"' in fields for fields in written)]
+
+
+def custom_finalizers(body: Object, identity: Identity) -> tuple[str, ...]:
+    """What progress must name for `own_finalizers`."""
+    names = {identity.custom_finalizer or "", *own_finalizers(body, identity)}
+    return tuple(sorted(names - {"", f"{identity.prefix}/finalizer"}))
 
 
 def tracking(body: Object, identity: Identity) -> list[Operation]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from hookop.core.annotations import Rerun
 from hookop.core.baseline import Baseline
+from hookop.core.churn import UNRECORDED
 from hookop.core.declarations import Declared, Filters, Reason
 from hookop.core.progress import UNKNOWN_VALUE, Progress, Record, Skip, State
 from hookop.core.records import IDLE, align, attempting, triggered
@@ -29,6 +30,8 @@ class Situation:
     has_finalizer: bool
     inherited: bool = False
     """An earlier process may still have a write to this object on its way."""
+    status_churns: bool = False
+    """Its status changes too often for a digest of it to be kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +76,7 @@ class _Planner(Generic[H]):
         self.claimed: set[str] = set()
         self.resumes: dict[str, Record] = {}
         self.asked_to_resume: set[str] = set()
+        self.passed_an_old = False
 
     def life(self) -> Plan[H]:
         if not any(map(self.filters.follow, self.handlers)):
@@ -92,11 +96,19 @@ class _Planner(Generic[H]):
         self._consider_resumes()
         self._protect_bystanders()
 
+        guards = [handler for handler in self.handlers if handler.guards]
+        self.plan.needs_finalizer = any(map(self.filters.need_finalizer, guards))
         self.plan.progress = replace(
-            self.progress, created=created, handlers=self.records, resumes=self.resumes, bases=self.bases
+            self.progress,
+            created=created,
+            handlers=self.records,
+            resumes=self.resumes,
+            bases=self.bases,
+            unguarded=self._went_by(guards, Reason.DELETE, seq=0) if guards and not self.plan.needs_finalizer else None,
         )
-        self.plan.needs_finalizer = any(map(self.filters.need_finalizer, self._declared(Reason.DELETE)))
         if self.plan.needs_finalizer and not self.situation.has_finalizer:
+            self.plan.store_first = True
+        if self.passed_an_old and self.plan.runs:  # what they do with this value, the next change may have to undo
             self.plan.store_first = True
         if self.plan.store_first:
             self.plan.runs = []
@@ -259,15 +271,21 @@ class _Planner(Generic[H]):
 
     def _skip(self, handler: H) -> None:
         """Rule 8: it keeps its record, and runs when its filters match."""
-        record, snapshot = self.records[handler.id], self.snapshot
-        status = snapshot.status_digest if self.filters.read_status(handler) else None
-        skip = Skip(snapshot.view().digest, snapshot.seq, status, self.filters.read_outside(handler))
+        record, skip = self.records[handler.id], self._went_by([handler], Reason.UPDATE, self.snapshot.seq)
         if record.skipped != replace(skip, seq=0):  # as an earlier release stored it, which is worth no write
             self.records[handler.id] = replace(record, skipped=skip)
+
+    def _went_by(self, handlers: Sequence[H], reason: Reason, seq: int) -> Skip:
+        status = None
+        if any(self.filters.read_status(handler, reason) for handler in handlers):
+            status = UNRECORDED if self.situation.status_churns else self.snapshot.status_digest
+        outside = {name for handler in handlers for name in self.filters.read_outside(handler, reason)}
+        return Skip(self.snapshot.view().digest, seq, status, tuple(sorted(outside)))
 
     def _pass_over(self, handler: H) -> None:
         """Rule 8: this change is not for it, so its base moves on."""
         view = self._view(handler)
+        self.passed_an_old |= handler.names_old
         self.bases[view.digest] = self.snapshot.base(view)
         self.records[handler.id] = Record(
             path=view.path, seq=view.seq, digest=view.digest, attempts=IDLE, base=view.digest

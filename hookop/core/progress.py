@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from hookop.core.baseline import Baseline
+from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Path
 from hookop.core.snapshot import Snapshot, View
 
@@ -63,7 +64,7 @@ class Skip:
 
     def holds(self, snapshot: Snapshot) -> bool:
         same = self.digest == snapshot.view().digest and self.seq in (0, snapshot.seq)
-        return same and (self.status is None or self.status == snapshot.status_digest)
+        return same and (self.status in (None, UNRECORDED) or self.status == snapshot.status_digest)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,10 +129,20 @@ class Progress:
     """Only for readers, and only of those that have failed or been triggered, so that a restart writes nothing."""
     dropped: Mapping[str, Record] = field(default_factory=dict)
     """Of handlers that are no longer declared, the newest last. One that comes back goes on from here."""
+    unguarded: Skip | None = None
+    """What the delete handlers' filters went by when they asked for no finalizer."""
+    finalizers: tuple[str, ...] = field(default=(), compare=False)
+    """The names that the operator has used for its finalizer, but for the default. Only the loop reads them."""
     bases: Mapping[str, Baseline] = field(default_factory=dict, compare=False)
     """By digest, so equal bases are stored once. The records name them, so they add nothing to equality."""
     api_version: str | None = field(default=None, compare=False)
     """That of the object when it was last written, so that a reader can look at the same one."""
+
+    @property
+    def skips(self) -> dict[str, Skip]:
+        """By handler id. The finalizer's is under the empty one."""
+        found = {key: record.skipped for key, record in self.handlers.items() if record.skipped}
+        return found | {"": self.unguarded} if self.unguarded else found
 
 
 @dataclass(frozen=True, slots=True)

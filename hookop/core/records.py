@@ -6,7 +6,7 @@ from dataclasses import replace
 from hookop.core.annotations import Rerun
 from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared, Reason
-from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.progress import UNKNOWN_VALUE, Attempts, Progress, Record, State
 from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot, View
 
@@ -46,7 +46,7 @@ def triggered(progress: Progress, rerun: Rerun) -> Progress:
         return key in rerun.ids or (rerun.wants_default_set and (record.troubled or record.base is not None))
 
     handlers = {
-        key: replace(record, attempts=Attempts(), subs={}, owes_create=record.owes_create or not record.base)
+        key: replace(in_doubt(record), owes_create=record.owes_create or not record.base)
         for key, record in progress.handlers.items()
         if asked(key, record)
     }
@@ -62,7 +62,14 @@ def triggered(progress: Progress, rerun: Rerun) -> Progress:
         handlers={**progress.handlers, **handlers},
         deletion={**progress.deletion, **deletion},
         resumes={**progress.resumes, **resumes},
+        bases={**progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)},
     )
+
+
+def in_doubt(record: Record) -> Record:
+    """The record of a handler that is due whatever its scope holds, as nobody knows what was applied last."""
+    owed = replace(record, attempts=Attempts(), subs={})
+    return owed.having_tried(UNKNOWN_VALUE) if record.base else owed
 
 
 def attempting(record: Record | None, view: View) -> Record:
@@ -71,10 +78,11 @@ def attempting(record: Record | None, view: View) -> Record:
         return Record(path=view.path, seq=view.seq, digest=view.digest)
     attempts, subs = record.attempts, record.subs
     if record.has_news(view) or not attempts.unfinished:
-        # What follows updates starts over. What runs once keeps the steps that it has done.
-        attempts, subs = Attempts(), {} if record.base else succeeded_subs(record)
+        # What follows updates starts over, but steps that may have acted stay listed. What runs once keeps its steps.
+        begun = {} if attempts.state is State.SUCCEEDED else dict.fromkeys(subs, Attempts())
+        attempts, subs = Attempts(), begun if record.base else succeeded_subs(record)
     elif record.base and record.moved(view):
-        subs = {key: sub for key, sub in subs.items() if sub.unfinished}
+        subs = {key: sub if sub.unfinished else Attempts() for key, sub in subs.items()}
     return replace(record, seq=view.seq, digest=view.digest, attempts=attempts, subs=subs, echo=None, skipped=None)
 
 

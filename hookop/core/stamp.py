@@ -112,7 +112,7 @@ def _keep_results(keys: Keys, old: Object, new: Object, result: Stamp, *, rolled
     elif rolled_back and isinstance(after, dict):
         ids = storage.own_ids(annotations.get(keys.progress), old["metadata"].get("uid", ""))
         results = {key: value for key, value in before.items() if key in ids or key.partition("/")[0] in ids}
-        result.status = after | results if after | results != after else None
+        result.status = kept if (kept := before | after | results) != after else None
     if result.status is not None:
         result.warnings.append("hookop put back the handlers' results in status, which this write would have lost")
 

@@ -51,7 +51,7 @@ class Stored:
 def dump(progress: Progress, writes: int, room: int = MAX_BYTES) -> str:
     """The fullest form that fits in `room` bytes."""
     room = min(room, MAX_BYTES)
-    head: Object = {"v": VERSION, "uid": progress.uid, "writes": writes}
+    head: Object = {"v": VERSION, "uid": progress.uid, "writes": writes, **present(finalizers=progress.finalizers)}
     for version in _ever_smaller(progress):
         content = _content(version)
         plain = orjson.dumps(head | content)
@@ -147,6 +147,7 @@ def _content(progress: Progress) -> Object:
         created=progress.created,
         ignored=progress.ignored,
         rerun=progress.rerun,
+        unguarded=progress.unguarded and _dump_skip(progress.unguarded),
         handlers={key: _dump_record(record) for key, record in progress.handlers.items()},
         deletion={key: _dump_record(record) for key, record in progress.deletion.items()},
         resumes={key: _dump_record(record) for key, record in progress.resumes.items()},
@@ -214,6 +215,7 @@ def _progress(uid: str, content: Object) -> Progress:
         created=typed(content.get("created", False), bool),
         ignored=typed(content.get("ignored", False), bool),
         rerun=optional(content.get("rerun"), str),
+        unguarded=_skip(content["unguarded"]) if "unguarded" in content else None,
         handlers=handlers,
         deletion={key: _record(record) for key, record in content.get("deletion", {}).items()},
         resumes={key: _record(record) for key, record in content.get("resumes", {}).items()},

@@ -11,9 +11,6 @@ from hookop.core.essence import essence
 from hookop.core.steady import steady_status
 from hookop.core.storage import optional, present, typed
 
-UNRECORDED = "-"
-"""In place of a digest that is not kept up, as when what it is of changes too often."""
-
 
 class Requirement(NamedTuple):
     """One part of a label selector."""

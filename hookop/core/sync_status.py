@@ -77,6 +77,13 @@ class SyncStatus:
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
 
+    @property
+    def inputs(self) -> dict[Pick | None, str]:
+        """The digests of what no stamp counts. The object's own status is under None."""
+        own: dict[Pick | None, str] = {None: self.status} if self.status else {}
+        own.update(self.related.items())
+        return own
+
     def is_about(self, snapshot: Snapshot) -> bool:
         """Whether nothing has been edited or triggered since."""
         now = SyncStatus.of(snapshot, {})

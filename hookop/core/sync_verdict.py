@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import UNRECORDED, Pick
+from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus
 
 _UNANSWERED = "it has not answered for the object as it now stands"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from hookop.core.annotations import read_field_seqs, write_field_seqs
 from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared
-from hookop.core.progress import UNKNOWN_VALUE, Attempts, Progress, Record, State
-from hookop.core.records import align
+from hookop.core.progress import UNKNOWN_VALUE, Progress, Record, State
+from hookop.core.records import align, in_doubt
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
 
@@ -62,5 +62,4 @@ def _distrusted(progress: Progress, *, keep_cleanup: bool) -> Progress:
 def _owed(record: Record) -> Record:
     if not record.base and record.attempts.state in (State.SUCCEEDED, State.IDLE):
         return record
-    owed = replace(record, attempts=Attempts(), subs={}, echo=None, skipped=None)
-    return owed.having_tried(UNKNOWN_VALUE) if record.base else owed
+    return replace(in_doubt(record), echo=None, skipped=None)

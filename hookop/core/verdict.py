@@ -1,18 +1,21 @@
 """The verdict: where an object stands. Everything that says "converged" asks here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
+from hookop.core.churn import UNRECORDED
 from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
-from hookop.core.progress import Progress, Record, State
+from hookop.core.progress import Progress, Record, Skip, State
 from hookop.core.records import align, triggered
 from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.core.sync_verdict import SyncKnowledge, with_sync
 from hookop.core.trust import Doubt
+
+_UNASKED = "The delete handlers' filters have yet to say whether it needs a finalizer"
 
 
 def status_of(
@@ -58,23 +61,30 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | N
         _handler(snapshot, progress, key, record, "it was triggered" if record is not before[key] else None, doubt)
         for key, record in _shown(snapshot, progress).items()
     )
-    states = {handler.state for handler in handlers}
+    states, unguarded = {handler.state for handler in handlers}, progress.unguarded
+    unasked = bool(unguarded and not snapshot.terminating and not unguarded.holds(snapshot))
     if HandlerState.FAILED in states:
         state = ObjectState.FAILED
     elif HandlerState.RETRYING in states:
         state = ObjectState.RETRYING
     elif snapshot.terminating:
         state = ObjectState.DELETING
-    elif HandlerState.PENDING in states or unseen or not progress.created:
+    elif HandlerState.PENDING in states or unseen or unasked or not progress.created:
         state = ObjectState.BEHIND
     else:
         state = ObjectState.CONVERGED
-    unchecked = tuple(
-        f"Whether the filters of {each.id} still leave it out: they read {', '.join(skip.outside)}."
-        for each in handlers
-        if each.state is HandlerState.SKIPPED and (skip := each.record.skipped) and skip.outside
-    )
-    return ObjectStatus(snapshot.seq, state, handlers, unchecked=unchecked, api_version=progress.api_version)
+    skips = {each.id: each.record.skipped for each in handlers if each.state is HandlerState.SKIPPED}
+    unchecked = tuple(_unchecked({**skips, "the delete handlers": None if snapshot.terminating else unguarded}))
+    problem = _UNASKED if unasked and not states - {HandlerState.SUCCEEDED, HandlerState.IDLE} else None
+    return ObjectStatus(snapshot.seq, state, handlers, problem, unchecked, progress.api_version)
+
+
+def _unchecked(skips: Mapping[str, Skip | None]) -> Iterator[str]:
+    for whose, skip in skips.items():
+        if skip and skip.outside:
+            yield f"Whether the filters of {whose} still leave it out: they read {', '.join(skip.outside)}."
+        if skip and skip.status == UNRECORDED:
+            yield f"Whether the filters of {whose} still leave it out: they read status, which changes too often."
 
 
 def _shown(snapshot: Snapshot, progress: Progress) -> Mapping[str, Record]:

@@ -35,7 +35,12 @@ class Handler:
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
         self.creates_only_when_set = bool(creating) and all(d.kind is HandlerKind.FIELD for d in creating)
         self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
-        self.judges_old = any(d.filter.value is not None or d.filter.reads(("old", "diff")) for d in updating)
+        self.names_old = any(d.filter.old is not None for d in updating)
+        self.judges_old = (self.names_old and len(updating) > 1) or any(
+            d.filter.value is not None or d.filter.reads(("old", "diff")) for d in updating
+        )
+        self.guarding = [d for d in self.by_reason.get(Reason.DELETE, ()) if not d.optional]
+        self.guards = bool(self.guarding)
         self.behind_filters = [*creating, *updating]
         """The declarations whose filters can hold back work that is owed."""
         self.beside_sync = beside_sync

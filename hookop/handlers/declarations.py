@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from hookop.core.declarations import Reason
 from hookop.core.documents import Path
 from hookop.core.essence import less, parse_field
 from hookop.core.progress import Limits
@@ -17,6 +18,9 @@ from hookop.handlers.signatures import Function, Signature, describe, is_async, 
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 OPERATIONS: tuple[str, ...] = get_args(Operation)
+
+BEYOND_ESSENCE = ("status", "body", "meta")
+"""The arguments that hold more of an object than its essence."""
 
 _SELECTOR_OPTIONS = ("group", "version", "kind", "plural", "singular", "shortcut", "category")
 _NUMBERS = (
@@ -81,6 +85,15 @@ class Declaration:
         pickers = filter(callable, self.related.values() if isinstance(self.related, Mapping) else ())
         given = (self.signature, *self.filter.signatures, self.schedule.initial_delay, *map(Signature.of, pickers))
         return any(each.asks_for(names) for each in given if isinstance(each, Signature))
+
+    @property
+    def filters_read_status(self) -> bool:
+        """Whether more of the object than its essence may decide if it is selected."""
+        path, rule = self.path, self.filter
+        in_metadata = path[:1] == ("metadata",) and path[1:2] not in ((), ("labels",), ("annotations",))
+        # The field of a handler on a change is its scope, and no filter.
+        on_field = Reason.UPDATE not in self.traits.reasons or rule.reads(("new", "diff"))
+        return bool(((path[:1] == ("status",) or in_metadata) and on_field) or rule.reads(BEYOND_ESSENCE))
 
     @classmethod
     def of(

@@ -7,9 +7,11 @@ from hookop.core.documents import Object, version_of
 from hookop.core.plan import Resumes
 from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
+from hookop.handlers.objects import HandlerObject
+from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.outbox import Outbox
 from hookop.reconciler.passes import Pass
-from hookop.reconciler.self_writes import SelfWriteBackoff
+from hookop.reconciler.self_writes import Rollbacks, SelfWriteBackoff
 
 # Only a restore of etcd makes versions go back for longer than a cache can lag.
 _STALE_SECONDS = 60
@@ -35,6 +37,9 @@ class InFlight:
     contested: int | None = None
     """The hash of a stored progress that a write, ours or an earlier process's, may be on its way to replace."""
     echo: SelfWriteBackoff | None = None
+    rollbacks: Rollbacks | None = None
+    marked: Matcher | None = None
+    """That of the last plan, if it ended in a mark."""
     complaint: str | None = None
     terminating: bool = False
     version: int = 0
@@ -49,6 +54,14 @@ class InFlight:
 
     def is_as_found(self, snapshot: Snapshot) -> bool:
         return self.found_at is not None and self.found_at == edition(snapshot)
+
+    def before_mark(self, snapshot: Snapshot) -> HandlerObject | None:
+        """The object as the filters last judged it, if only the mark has changed it since."""
+        marked, self.marked = self.marked, None
+        if marked and self.offered and self.offered[1] == snapshot.progress_text:
+            was, now = ((s.view().digest, s.status_digest, s.terminating) for s in (marked.snapshot, snapshot))
+            return marked.judged if was == now else None
+        return None
 
     def count_release(self, now: float, *, releasing: bool, taking: bool) -> bool:
         """Returns whether this is the one too many, after which the object is `anothers`."""

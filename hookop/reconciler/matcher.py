@@ -21,8 +21,12 @@ _ON_A_CHANGE = (HandlerKind.UPDATE, HandlerKind.FIELD)
 class Matcher:
     """Implements the core's `Filters`. A filter that raises counts as a match, and then as the handler's failure."""
 
-    def __init__(self, executor: Executor, target: HandlerObject, snapshot: Snapshot) -> None:
+    def __init__(
+        self, executor: Executor, target: HandlerObject, snapshot: Snapshot, judged: HandlerObject | None = None
+    ) -> None:
+        """`judged`: the object as it was before its mark, for the filters, which the mark must not turn off."""
         self.executor, self.target, self.snapshot = executor, target, snapshot
+        self.judged = judged or target
         self._selected: dict[tuple[str, Reason], list[Declaration]] = {}
         self._errors: dict[Declaration, BaseException] = {}
 
@@ -36,16 +40,17 @@ class Matcher:
         self._selected[key] = [d for d in self._selected[key] if self._accepts(d, reason, old)]
         return bool(self._selected[key])
 
-    def read_status(self, handler: Handler) -> bool:
-        return any(map(_reads_status, self._undecided(handler)))
+    def read_status(self, handler: Handler, reason: Reason) -> bool:
+        return any(each.filters_read_status for each in self._undecided(handler, reason))
 
-    def read_outside(self, handler: Handler) -> tuple[str, ...]:
-        shared = self.executor.shared
-        return tuple(sorted({name for each in self._undecided(handler) for name in each.filter.reads(shared)}))
+    def read_outside(self, handler: Handler, reason: Reason) -> tuple[str, ...]:
+        undecided, shared = self._undecided(handler, reason), self.executor.shared
+        return tuple(sorted({name for each in undecided for name in each.filter.reads(shared)}))
 
     def follow(self, handler: Handler) -> bool:
-        if handler.beside_sync and (self.read_status(handler) or self.read_outside(handler)):
-            return True  # so that its progress says what it waits for
+        for reason in handler.reasons if handler.beside_sync else ():
+            if self.read_status(handler, reason) or self.read_outside(handler, reason):
+                return True  # so that its progress says what it waits for
         return any(
             self._follows(declaration, reason)
             for reason, declarations in handler.by_reason.items()
@@ -53,17 +58,17 @@ class Matcher:
         )
 
     def need_finalizer(self, handler: Handler) -> bool:
-        required = (d for d in handler.by_reason[Reason.DELETE] if not d.optional)
-        return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in required)
+        return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in handler.guarding)
 
     def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, BaseException | None]:
         """The decorator whose options apply to a planned run, and what its filters raised."""
         declaration = self._selected[handler.id, reason][0]
         return declaration, self._errors.get(declaration)
 
-    def _undecided(self, handler: Handler) -> list[Declaration]:
+    def _undecided(self, handler: Handler, reason: Reason) -> list[Declaration]:
         """Those that plain labels and annotations do not rule out."""
-        return [each for each in handler.behind_filters if each.filter.may_select(self.snapshot.body)]
+        declarations = handler.guarding if reason is Reason.DELETE else handler.behind_filters
+        return [each for each in declarations if each.filter.may_select(self.snapshot.body)]
 
     def _follows(self, declaration: Declaration, reason: Reason) -> bool:
         if declaration.filter.asks_about_change:
@@ -88,7 +93,7 @@ class Matcher:
         return self._ask(declaration, reason, old, lambda call: rule.accepts(old, new, call))
 
     def _ask(self, declaration: Declaration, reason: Reason, old: Any, question: Callable[[Arguments], bool]) -> bool:
-        call = Call(self.executor, declaration, self.target, **change_arguments(reason, self._view(declaration), old))
+        call = Call(self.executor, declaration, self.judged, **change_arguments(reason, self._view(declaration), old))
         answer = call.ask(question)
         if call.filter_error and not has_unknown(old):  # which few filters are written for; it counts as a match
             self._errors[declaration] = call.filter_error
@@ -96,16 +101,6 @@ class Matcher:
 
     def _view(self, declaration: Declaration) -> View:
         return self.snapshot.view(declaration.scope, declaration.id)
-
-
-def _reads_status(declaration: Declaration) -> bool:
-    rule, path = declaration.filter, declaration.path
-    in_metadata = path[:1] == ("metadata",) and path[1:2] not in ((), ("labels",), ("annotations",))
-    if (path[:1] == ("status",) or in_metadata) and (
-        declaration.kind not in _ON_A_CHANGE or rule.reads(("new", "diff"))
-    ):
-        return True
-    return bool(rule.reads(("status", "body", "meta")))
 
 
 def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:

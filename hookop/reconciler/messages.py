@@ -10,6 +10,7 @@ from hookop.core.progress import Attempts, Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.storage import NewerProgressError, UnreadableProgressError
+from hookop.core.trust import Doubt
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.objects import HandlerObject
 from hookop.reconciler.passes import NOUNS
@@ -70,4 +71,13 @@ def warn_of_twin(target: HandlerObject) -> None:
     target.logger().warning(
         "Not released again: another operator of the same name, with other filters, keeps taking it up. "
         "Give one of them a --name of its own."
+    )
+
+
+def warn_of_rollbacks(target: HandlerObject, doubt: Doubt, streak: int, delay: float) -> None:
+    target.logger().warning(
+        "%s, %d times in a row; the next time waits %gs. Take hookop's annotations out of what it copies from.",
+        doubt,
+        streak,
+        delay,
     )

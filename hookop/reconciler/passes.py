@@ -56,6 +56,7 @@ class Pass:
         self._place: asyncio.Future[bool] | None = None
         """Its last in the line for a thread."""
         self.patched_paths: set[Path] = set()
+        self.conflicts: list[Path] = []
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
         self._patched = self.snapshot.body
         self._statuses: list[Object] = []
@@ -74,6 +75,7 @@ class Pass:
 
     def disown(self, paths: Sequence[Path]) -> None:
         """Someone else has edited these fields, so what is there is no echo of the pass's patches."""
+        self.conflicts += paths
         self.patched_paths = {each for each in self.patched_paths if not overlaps(each, paths)}
 
     def moved_on(self) -> None:

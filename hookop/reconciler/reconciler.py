@@ -8,8 +8,10 @@ from functools import partial
 
 from hookop.core import storage
 from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
+from hookop.core.churn import Churn
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError
+from hookop.core.managers import custom_finalizers
 from hookop.core.plan import Plan, Situation, plan
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
@@ -26,7 +28,7 @@ from hookop.reconciler import messages
 from hookop.reconciler.in_flight import InFlight, edition
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.passes import Pass
-from hookop.reconciler.self_writes import SelfWriteBackoff, correct_echoes
+from hookop.reconciler.self_writes import Rollbacks, SelfWriteBackoff, correct_echoes
 
 # Well inside the 10 s that a caller over HTTP waits, and long enough that a quick pass is stored in one write.
 PATIENCE = 2.0
@@ -58,6 +60,7 @@ class Reconciler(Part):
         self._in_flight: dict[str, InFlight] = {}
         self.passes: dict[tuple[object, ...], Pass] = {}
         """Those that are running, by their objects' names."""
+        self.churn: Churn[str] = Churn()
         self.draining = False
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
@@ -191,13 +194,14 @@ class _Reconciliation:
 
         has_finalizer = snapshot.has_finalizer or request.report.has_own_finalizer
         contested = state.contested == hash(snapshot.progress_text)
-        matcher = Matcher(self._executor, self._target, snapshot)
+        matcher = Matcher(self._executor, self._target, snapshot, state.before_mark(snapshot))
         doubt = Doubt.of(snapshot, self._stored, self._handlers.changing)
         if doubt and (doubt.progress or snapshot.keys.sync in doubt.annotations or self._is_followed(matcher)):
-            return self._take_back(doubt)
-        situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested)
+            return self._take_back(doubt, now)
+        quiet_in = self._status_churns_for(now)
+        situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested, bool(quiet_in))
         planned = plan(situation, self._handlers.changing, matcher)
-        state.resumes = planned.resumes
+        state.resumes, state.marked = planned.resumes, matcher if planned.store_first and planned.involved else None
         if not contested:
             state.offered = None
             if self._stored and planned.progress:
@@ -206,7 +210,10 @@ class _Reconciliation:
         if planned.settled and state.offered is None:
             state.contested = None  # whatever was on its way has nothing left to spoil
         if not planned.runs:
-            return self._without_a_pass(planned, now)
+            reply = self._without_a_pass(planned, now)
+            if quiet_in:
+                reply.resync_within(quiet_in)
+            return reply
         state.releases = 0 if self._stored and self._stored.ignored else state.releases
         if planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
             storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
@@ -215,7 +222,19 @@ class _Reconciliation:
     def _is_followed(self, matcher: Matcher) -> bool:
         return not self._snapshot.terminating and any(map(matcher.follow, self._handlers.changing))
 
-    def _take_back(self, doubt: Doubt) -> ReconcileReply:
+    def _status_churns_for(self, now: float) -> float | None:
+        skips = self._stored.skips if self._stored else {}
+        if not (stored := {key: skip.status for key, skip in skips.items() if skip.status}):
+            return None
+        digests = dict.fromkeys(stored, self._snapshot.status_digest)
+        return self._reconciler.churn.damped(self._snapshot.uid, digests, stored, sorted(stored), now)[1]
+
+    def _take_back(self, doubt: Doubt, now: float) -> ReconcileReply:
+        rollbacks = self._state.rollbacks = self._state.rollbacks or Rollbacks()
+        if now < rollbacks.until and not self._snapshot.terminating:
+            return self._request.reply(delay=rollbacks.until - now)
+        if delay := rollbacks.count(now):
+            messages.warn_of_rollbacks(self._target, doubt, rollbacks.streak, delay)
         reply = self._request.reply(annotations={**doubt.annotations}, preparing=True)
         if doubt.progress:
             self._target.logger().warning("Not trusting its progress, so handlers run again: %s", doubt)
@@ -268,8 +287,10 @@ class _Reconciliation:
         return self._state.offered == (progress, self._snapshot.progress_text) or self._stored == progress
 
     def _offer(self, progress: Progress, reply: ReconcileReply) -> None:
-        if progress.api_version != (version := self._snapshot.body["apiVersion"]):
-            progress = replace(progress, api_version=version)
+        body = self._snapshot.body
+        version, finalizers = body["apiVersion"], custom_finalizers(body, self._snapshot.identity)
+        if (progress.api_version, progress.finalizers) != (version, finalizers):
+            progress = replace(progress, api_version=version, finalizers=finalizers)
         text = reply.annotations[self._snapshot.keys.progress] = storage.dump(progress, self._writes + 1, self._room())
         self._state.offered, self._state.contested = (progress, text), hash(self._snapshot.progress_text)
 

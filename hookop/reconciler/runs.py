@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, encode, lookup
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
 from hookop.core.plan import Run
-from hookop.core.progress import Attempts, State
+from hookop.core.progress import UNKNOWN_VALUE, Attempts, State
 from hookop.core.snapshot import View
 from hookop.errors import DeclarationError, PermanentError, TemporaryError
 from hookop.handlers.arguments import Arguments
@@ -209,7 +210,10 @@ class _Step:
             return True
         # Its field need not differ from `old`: a lost attempt may have acted on a value in between.
         is_set = self._run.reason is Reason.UPDATE or declaration.filter.holds(new, arguments)
-        return is_set and declaration.filter.accepts(self._old, new, arguments)
+        # An attempt that may have acted counts as applied (rule 8), and its value was not kept.
+        record = self._pass.ledger.record(self._run)
+        unsure = self._run.reason is Reason.UPDATE and (self._id in record.subs or UNKNOWN_VALUE in record.tried)
+        return is_set and declaration.filter.accepts(UNKNOWN if unsure else self._old, new, arguments)
 
 
 def _gained(sent: Object, patch: Object) -> Object:

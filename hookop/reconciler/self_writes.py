@@ -1,4 +1,4 @@
-"""Rule 4: passes caused only by the previous pass's own writes back off."""
+"""Rule 4: passes back off that are caused only by the one before, or by someone who keeps undoing its writes."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,9 @@ from hookop.reconciler.passes import Pass, overlaps
 # Filling in a default and running once more is normal, so the first such pass is not held.
 _FIRST_DELAY = 0.25
 _MAX_DELAY = 60.0
+# A write that is lost or outdated is counted too.
+_FREE_ROLLBACKS = 3
+_CALM_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +29,23 @@ class SelfWriteBackoff:
         cls, last: "SelfWriteBackoff | None", done: Pass, snapshot: Snapshot, now: float
     ) -> "SelfWriteBackoff | None":
         """Set where nothing but the writes of the pass that is `done` has put handlers behind in `snapshot`."""
-        if not done.patched_paths:
-            return None
-        changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
-        if not changed or not all(overlaps(path, done.patched_paths) for path in changed):
+        if done.conflicts:  # most likely with what the handler has written through a client of its own
+            changed, advice = done.conflicts, "Write a field with `patch` or with a client, but not with both."
+        elif done.patched_paths:
+            changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
+            advice = "Write only what differs, or write it to status."
+            if not changed or not all(overlaps(path, done.patched_paths) for path in changed):
+                return None
+        else:
             return None
         streak = last.streak + 1 if last else 1
-        delay = 0 if streak == 1 else min(_FIRST_DELAY * 2 ** min(streak - 2, 10), _MAX_DELAY)
-        if delay:
+        if delay := _delay(streak):
             done.target.logger(seq=snapshot.seq).warning(
-                "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. "
-                "Write only what differs, or write it to status.",
+                "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. %s",
                 ".".join(changed[0]),
                 streak,
                 delay,
+                advice,
             )
         paths = tuple({record.path for _, record in done.ledger.records()})
         return cls(streak, now + delay, paths, _state(snapshot, paths))
@@ -47,6 +53,24 @@ class SelfWriteBackoff:
     def holds(self, snapshot: Snapshot, now: float) -> bool:
         """Anyone else's edit, a trigger or a deletion ends the wait."""
         return now < self.until and self.seen == _state(snapshot, self.paths)
+
+
+@dataclass(slots=True)
+class Rollbacks:
+    """How often in a row an object's progress had to be taken back, as from a controller that keeps applying a copy."""
+
+    streak: int = 0
+    until: float = 0
+
+    def count(self, now: float) -> float:
+        """Returns for how long the next one is to wait."""
+        self.streak = self.streak + 1 if now < self.until + _CALM_SECONDS else 1
+        self.until = now + (delay := _delay(self.streak - _FREE_ROLLBACKS))
+        return delay
+
+
+def _delay(streak: int) -> float:
+    return 0 if streak <= 1 else min(_FIRST_DELAY * 2.0 ** min(streak - 2, 10), _MAX_DELAY)
 
 
 def correct_echoes(done: Pass, snapshot: Snapshot) -> None:

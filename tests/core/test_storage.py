@@ -72,7 +72,7 @@ def test_progress_fits_whatever_the_size_and_never_gives_a_wrong_old_value(count
     assert base.restore(UID, old) == old
     restored = base.restore(UID, {"data": old["data"] | {"key0": "edited"}, "type": "other"})
     assert restored["type"] == "small"
-    assert restored["data"] is UNKNOWN or restored["data"] == old["data"] | {"key0": UNKNOWN}
+    assert restored["data"] in (dict.fromkeys(old["data"], UNKNOWN), old["data"] | {"key0": UNKNOWN})
 
 
 def test_records_of_sub_handlers_are_the_last_to_go():

@@ -174,7 +174,7 @@ def test_what_happened_while_the_watch_was_cut_is_found_by_a_new_list(
     status = cluster.wait_converged("forgetfuls", "edited")["status"]
     assert status == {"sized": 2, "neighbours": ["edited", "replaced"]}
     assert cluster.wait_converged("forgetfuls", "replaced")["status"] == {"sized": 3}
-    assert operator._manager.replica.context.informers.reflectors[0].restarts["expired"]
+    assert not operator._manager.replica.context.informers.reflectors[0].resource.subresources & {"status"}
 
 
 def test_a_crd_that_is_deleted_and_installed_again_is_watched_again(

@@ -85,6 +85,11 @@ DELETE = Job("delete", "cleanup", ("delete",), pick=nothing)
 BACKUP = Job("backup", "backup", ("delete",), pick=nothing, result="done")
 DROP = Job("drop", "drop", ("delete",), after("backup"), nothing, has("status", "backup"))
 
+GOLD_CLEANUP = Job("unlist", "unlist", ("delete",), GOLD.options, nothing, GOLD.applies)
+READY_CLEANUP = Job("drain", "drain", ("delete",), READY.options, nothing, READY.applies)
+OPEN = Job("open", "door", ("field",), {"field": "spec.a", "new": 1}, PUBLIC.pick)
+CLOSE = Job("close", "door", ("field",), {"field": "spec.a", "old": 1}, PUBLIC.pick)
+
 
 def renamed(job):
     return replace(job, name=f"{job.name}2")

@@ -73,3 +73,17 @@ def test_a_handler_on_what_follows_the_generation_comes_to_rest(cluster, registr
         for _ in range(3):
             pass_a_marker(cluster, "deployments", spec=spec("a") | {"replicas": 0})
         assert at_rest(cluster)["metadata"]["generation"] < 10
+
+
+def test_a_filter_that_waits_for_the_controller_is_not_turned_off_by_the_mark(cluster, registry, calls):
+    def seen(meta, status):
+        return status.get("observedGeneration") == meta["generation"]
+
+    hookop.on.create("deployments", id="first")(lambda: None)
+    hookop.on.update("deployments", id="after", when=seen)(lambda: calls.add("after"))
+    with RunningOperator(cluster, registry):
+        cluster.create("deployments", "d", spec=spec("a"))
+        at_rest(cluster)
+        cluster.patch("deployments", "d", spec=spec("b"))
+        calls.wait_for("after")
+        assert at_rest(cluster)["metadata"]["generation"] < 20

@@ -38,6 +38,12 @@ def test_the_promise_holds_in_every_interleaving_of_a_few_edits_and_a_fault(scen
     assert Search(scenario).run(edits=2, faults=1) > 1000
 
 
+def search_ever_wider(scenario):
+    search = Search(scenario)
+    for edits, faults in ((0, 0), (1, 0), (1, 1), (2, 1), (2, 2)):
+        search.run(edits, faults)
+
+
 def cleanup_is_left(ledger):
     return ledger.tally("delete").left > 0 if ledger._snapshot.terminating else ledger._plan.needs_finalizer
 
@@ -50,6 +56,7 @@ def with_the_base_alone(planner, handler, reason, ask=_Planner._ask_filters):
 
 
 # What is taken out, the features in which the machine finds that, and the scenario in which the search does.
+# From the fourth on, each puts back the rule that release 0.1.0 had.
 WEAKENINGS = {
     "rule 1 without the number": (Record, "moved", lambda r, view: r.digest != view.digest, "field", "create"),
     "rule 1 without the digest": (Record, "moved", lambda r, view: r.seq != view.seq, "field", "create"),
@@ -72,4 +79,4 @@ def test_the_model_finds_a_fault_when_a_rule_is_taken_out(weakening, monkeypatch
     with pytest.raises(AssertionError, match=faults):
         walk(Machine, 1, 5000, features=[feature])
     with pytest.raises(BrokenError, match=faults):
-        Search(next(each for each in SCENARIOS if scenario in each.name)).run(edits=2, faults=2)
+        search_ever_wider(next(each for each in SCENARIOS if scenario in each.name))

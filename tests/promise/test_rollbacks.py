@@ -8,7 +8,14 @@ import hookop
 from hookop.controller.writer import GoneError
 from hookop.core.annotations import Identity
 from hookop.core.verdict import status_of
-from tests.support.objects import FINALIZER, PROGRESS, annotations, logged, pass_a_marker, wait_for_state
+from tests.support.objects import (
+    FINALIZER,
+    PROGRESS,
+    annotations,
+    logged,
+    pass_a_marker,
+    wait_for_state,
+)
 
 
 def state(cluster, resource="widgets"):
@@ -135,14 +142,15 @@ def test_cleanup_runs_though_someone_has_written_that_it_is_done(cluster, start,
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize("file", ["clean", "old export"])
+@pytest.mark.parametrize("file", ["clean", "empty status", "old export"])
 def test_results_and_children_outlast_a_replace_without_a_status_subresource(
     cluster, run_operator, registry, kubectl, calls, file
 ):
     @hookop.on.create("gadgets", id="provision")
     @hookop.on.update("gadgets", id="provision")
-    def provision(spec):
+    def provision(spec, patch):
         calls.add("provision")
+        patch.status["port"] = 1
         return {"host": spec["host"]}
 
     @hookop.on.sync("gadgets", children=["configmaps"])
@@ -156,10 +164,11 @@ def test_results_and_children_outlast_a_replace_without_a_status_subresource(
     cluster.patch("gadgets", "w", spec={"host": "b"})
     cluster.wait_converged("gadgets", "w")
     child = cluster.get("configmaps", "c")
-    if file == "clean":
+    if file != "old export":
         export = {"apiVersion": export["apiVersion"], "kind": "Gadget", "metadata": {"name": "w"}}
+        export |= {"status": {}} if file == "empty status" else {}
     replace(kubectl, export | {"spec": {"host": "b"}})
-    assert cluster.wait_converged("gadgets", "w")["status"] == {"provision": {"host": "b"}}
+    assert cluster.wait_converged("gadgets", "w")["status"] == {"provision": {"host": "b"}, "port": 1}
     assert (cluster.get("configmaps", "c"), len(calls)) == (child, 2)
 
 
@@ -186,3 +195,49 @@ def test_objects_can_be_deleted_after_the_finalizer_has_been_renamed(cluster, ru
     cluster.delete("widgets", "late")
     cluster.wait_for("widgets", "late", lambda body: body["metadata"]["finalizers"] == ["other.example/x"])
     assert [call.handler for call in calls] == ["early", "late"]
+
+
+@pytest.mark.parametrize("came_with", ["a replace", "a restore"])
+def test_a_renamed_finalizer_goes_though_the_loop_did_not_write_it(cluster, run_operator, registry, kubectl, came_with):
+    name = "a.example/x"
+    hookop.on.delete("widgets", id="cleanup")(lambda: None)
+
+    @hookop.on.startup()
+    def configure(settings):
+        settings.persistence.finalizer = name
+
+    operator = run_operator(registry)
+    cluster.create("widgets", "w", spec={}, metadata={"finalizers": [name] * (came_with == "a restore")})
+    body = cluster.wait_converged("widgets", "w")
+    if came_with == "a replace":
+        replace(kubectl, {"apiVersion": body["apiVersion"], "kind": "Widget", "metadata": {"name": "w"}, "spec": {}})
+    operator.stop()
+    name = "b.example/x"
+    run_operator(registry)
+    cluster.delete("widgets", "w")
+    cluster.wait_gone("widgets", "w")
+
+
+def test_rollbacks_that_keep_coming_are_slowed_down(cluster, run_operator, registry, caplog):
+    hookop.on.update("widgets", id="apply")(lambda: None)
+    run_operator(registry, webhook=False)
+    cluster.create("widgets", "w", spec={})
+    copy = {PROGRESS: annotations(cluster.wait_converged("widgets", "w"))[PROGRESS]}
+    cluster.patch("widgets", "w", spec={"size": 2})
+    for _ in range(6):
+        cluster.wait_converged("widgets", "w")
+        cluster.patch("widgets", "w", metadata={"annotations": copy})
+    assert "the next time waits 0.25s" in logged(caplog, "5 times in a row")
+    cluster.wait_converged("widgets", "w")
+
+
+def test_a_handler_whose_patch_keeps_giving_way_is_slowed_down(cluster, run_operator, registry, calls, caplog):
+    @hookop.on.create("widgets")
+    def both_ways(patch):
+        calls.add("both ways")
+        body = cluster.patch("widgets", "w", spec={"phase": len(calls)})
+        patch.spec["phase"] = -body["spec"]["phase"]
+
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    assert "but not with both" in logged(caplog, "the next pass waits 0.5s")

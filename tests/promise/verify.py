@@ -55,6 +55,8 @@ SCENARIOS = [
     Scenario("filters on a value and a diff", [[jobs.PUBLIC, jobs.RESIZE]], [*A, {"spec": {"a": 2}}, B[1]]),
     Scenario("filters on status", [[jobs.PROVISION, jobs.MIGRATE, jobs.READY]], A + READY),
     Scenario("delete handlers that enable each other", [[jobs.BOTH, jobs.DROP, jobs.BACKUP]], A + DELETION),
+    Scenario("filters on cleanup", [[jobs.PROVISION, jobs.GOLD_CLEANUP, jobs.READY_CLEANUP]], GOLD + READY),
+    Scenario("one handler opens and another closes", [[jobs.CLOSE, jobs.OPEN]], A),
     Scenario("a release that renames", [[jobs.CREATE, jobs.UPDATE], [jobs.CREATE, jobs.renamed(jobs.UPDATE)]], A),
     Scenario("releases that add and drop", [[jobs.PROVISION, jobs.RESIZE], [jobs.PROVISION, jobs.BOTH]], A),
     Scenario("rolled-back progress", [[jobs.BOTH, jobs.DELETE]], A + DELETION, rollbacks=True),
@@ -146,6 +148,8 @@ class Search:
                 return f"it reads as converged too early for {left}"
             if self.planned(state.body, state.release, False)[1].runs:
                 return "it reads as converged, but the plan has a run"
+            if jobs.not_cleaned_up(release, body, {}) and not body["metadata"].get("finalizers"):
+                return "it reads as converged too early for its finalizer"
         if at_rest and is_terminating(body):
             return "the finalizer is stuck"
         if at_rest:

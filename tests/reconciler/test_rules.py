@@ -1,6 +1,7 @@
 """Rules 5 to 8, 11 and 12 of docs/promise.md, and the rerun annotation."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -138,7 +139,7 @@ def test_new_ids_on_an_object_past_creation(cluster, run_operator, calls, edit, 
     body = cluster.wait_converged("widgets", "w")
     renamed = [{"handler": "new-name", "old": {"spec": {"size": 1}}}] if edited_meanwhile else []
     assert [vars(call) for call in calls] == [{"handler": "both"}, *renamed]
-    assert "old-name" not in str(annotations(body))
+    assert list(json.loads(annotations(body)["hookop.dev/progress"])["dropped"]) == ["old-name"]
 
 
 def test_after_a_revert_old_equals_new(cluster, registry, run_operator, calls, gate, edit):

@@ -38,6 +38,7 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     record = Record(path=("spec",), seq=1, digest="d", attempts=attempts, **facts)
     books = {book: {"h": record} for book in ("handlers", "deletion", "resumes", "dropped")}
     books["bases"] = {"d": Baseline({}, ((("a",), "x"),))}
+    books |= {"unguarded": facts["skipped"], "finalizers": ("a.example/x",)}
     progress = Progress(uid="u", created=True, ignored=True, rerun="r", api_version="v1", **books)
     notes = {"unapplied": ("a",), "awaited": ("b",), "api_version": "v1", "skipped": ("s",), "status": "d"}
     which = {"namespace": "n", "names": ("a",), "labels": (Requirement("k", "In", ("v",)),), "within": ("n*",)}
@@ -54,7 +55,7 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     fields = {name: set(each.get("properties", ())) for name, each in SCHEMA["$defs"].items()}
     assert (fields["progress"], fields["sync"]) == ({*plain, *packed}, set(sync))
     assert fields["pick"] == set(sync["related"][0]) and SyncStatus.parse(str(synced)) == synced
-    assert fields["record"] | fields["attempts"] == set(plain["handlers"]["h"])
+    assert fields["record"] | fields["attempts"] | fields["skip"] == set(plain["handlers"]["h"])
     assert SCHEMA["$defs"]["attempts"]["properties"]["state"]["enum"] == list(State)
     with pytest.raises(jsonschema_rs.ValidationError):
         check("progress", plain | {"handlers": {"h": plain["handlers"]["h"] | {"unheard": 1}}})

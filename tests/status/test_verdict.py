@@ -234,7 +234,7 @@ def test_a_heartbeat_costs_a_few_writes_and_is_checked_again_once_it_stops(
     assert len(audit.writes("widgets")) - before == 11
     assert "they change too often" in cli("wait", "widgets/w").stderr
 
-    monkeypatch.setattr("hookop.children.churn.QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("hookop.core.churn.QUIET_SECONDS", 0.2)
     secret(cluster, A, annotations={"beat": "last"})
     wait_until(lambda: cli("wait", "widgets/w").stderr == "", "the digest to be recorded again")
 
@@ -266,7 +266,6 @@ def test_a_change_of_status_is_owed_to_whatever_reads_it(cluster, registry, run_
         hookop.on.sync("widgets", id="s", children=["configmaps"], **ready)(lambda: [config_map("a", value="1")])
     cluster.create("widgets", "w", spec={})
     run_operator(registry).stop()
-    cluster.patch("widgets", "w", subresource="status", status={"observedGeneration": 7})
     assert state() == "converged"
     cluster.patch("widgets", "w", subresource="status", status={"maps": {"a": "1"}})
     assert state() == "behind"
@@ -466,3 +465,34 @@ def test_every_reader_looks_at_the_version_that_the_operator_uses(
     assert audit.writes("gizmos") == writes
     cluster.patch(gizmos, "w", spec={"old": 2})
     assert state("gizmos/w") == "behind"
+
+
+def test_a_handler_that_reads_its_children_is_behind_until_it_has_seen_them(
+    cluster, registry, run_operator, gate, state
+):
+    @hookop.on.sync("widgets", children=["configmaps"])
+    async def in_stages(children):
+        if "a" not in children["configmaps"]:
+            return [config_map("a")]
+        await gate.hold()
+        return [config_map("a"), config_map("b")]
+
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    gate.wait_reached()
+    assert state() == "behind"
+    gate.open()
+    cluster.wait_converged("widgets", "w")
+    assert cluster.get("configmaps", "b")
+
+
+def test_a_new_owner_is_owed_to_a_sync_handler_on_that_field(cluster, registry, run_operator, state):
+    hookop.on.create("widgets", id="once")(lambda: None)
+    hookop.on.sync("widgets", id="s", field="metadata.ownerReferences")(lambda: None)
+    cluster.create("widgets", "w", spec={})
+    run_operator(registry).stop()
+    assert state() == "converged"
+    owner = cluster.create("gadgets", "g")
+    reference = {"apiVersion": owner["apiVersion"], "kind": "Gadget", "name": "g", "uid": owner["metadata"]["uid"]}
+    cluster.patch("widgets", "w", metadata={"ownerReferences": [reference]})
+    assert state() == "behind"
