@@ -7,13 +7,16 @@ import json
 import os
 import random
 import time
+from functools import partial
 from pathlib import Path
 
 import hookop
 
 FOLDER = Path(os.environ["CHAOS_FOLDER"])
 JOURNAL = os.open(FOLDER / "journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+RELEASE, IDS = json.loads(os.environ["CHAOS_RELEASE"])
 chance = random.Random(os.environ["CHAOS_SEED"])
+last_seen = {}
 
 
 @hookop.on.startup()
@@ -22,12 +25,15 @@ def notice_stalls_soon(settings):
     settings.networking.request_timeout = 5
 
 
-@contextlib.contextmanager
-def attempt(handler, name, seq, value):
-    def note(event):
-        entry = {"event": event, "pid": os.getpid(), "name": name, "handler": handler, "seq": seq, "value": value}
-        os.write(JOURNAL, json.dumps(entry).encode() + b"\n")
+def write(work, name, seq, value, event):
+    entry = {"event": event, "name": name, "work": work, "seq": seq, "value": value}
+    entry |= {"pid": os.getpid(), "release": RELEASE, "time": time.time()}
+    os.write(JOURNAL, json.dumps(entry).encode() + b"\n")
 
+
+@contextlib.contextmanager
+def attempt(work, name, seq, value):
+    note = partial(write, work, name, seq, value)
     with (FOLDER / "locks" / name).open("w") as lock:  # the kernel frees it when the process dies
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -65,7 +71,41 @@ async def field(name, seq, new):
         await asyncio.sleep(seconds)
 
 
+for work in sorted(IDS.keys() & {"audit", "index"}):
+
+    @hookop.on.create("widgets", id=IDS[work], param=work)
+    @hookop.on.update("widgets", id=IDS[work], param=work)
+    async def optional(param, name, seq, spec):
+        with attempt(param, name, seq, spec) as seconds:
+            await asyncio.sleep(seconds)
+
+
+@hookop.on.update("widgets", id=IDS["notify"])
+async def notify(name, seq, spec):
+    with attempt("notify", name, seq, spec) as seconds:
+        await asyncio.sleep(seconds)
+
+
 @hookop.on.delete("widgets")
+async def backup(name):
+    with attempt("backup", name, None, None) as seconds:
+        await asyncio.sleep(seconds)
+    return "saved"
+
+
+@hookop.on.delete("widgets", id=IDS["cleanup"], when=lambda status: "backup" in status)
 async def cleanup(name):
     with attempt("cleanup", name, None, None) as seconds:
         await asyncio.sleep(seconds)
+
+
+@hookop.on.sync("widgets", id=IDS["sync"], children=["configmaps"])
+async def sync(name, seq, spec):
+    # Only after an edit, or a restart over converged objects would not be quiet.
+    edited, last_seen[name] = last_seen.get(name, spec) != spec, dict(spec)
+    if edited and chance.random() < 0.1:
+        raise hookop.TemporaryError("bad luck", delay=chance.uniform(0, 0.5))
+    names = [f"{name}-main", f"{name}-extra"] if spec["a"] else [f"{name}-main"]
+    write("sync", name, seq, names, "answered")
+    data = {key: str(value) for key, value in spec.items()}
+    return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": each}, "data": data} for each in names]

@@ -1,34 +1,36 @@
-"""`make chaos`: edits through two replicas, while leaders are killed and the API server and the network fail.
+"""`make chaos`: edits and rollbacks through two replicas, while releases change and everything around them fails.
 
 The seed fixes the edits and the order of the faults; where each fault strikes depends on timing.
 """
 
 import argparse
 import contextlib
-import itertools
 import json
 import random
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
-from hookop.core.annotations import Identity
-from hookop.core.verdict import status_of
-from hookop.kube.errors import ApiError, KubeError
+from hookop.errors import RequestError
+from hookop.kube.errors import KubeError
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, wait_until
+from tests.chaos import checks
+from tests.chaos.reader import Reader, ids_in
+from tests.chaos.releases import RELEASES, on_change
+from tests.chaos.users import BY_A_USER, PATIENCE, Users
 from tests.support import audit
 from tests.support.crds import crd
 from tests.support.processes import Hookop
 from tests.support.proxy import Proxy
 
-FAULTS = ("kill the leader", "cut connections", "restart the API server", "stall connections")
+RESTARTS = ("kill the leader", "stop the leader")
+FAULTS = (*RESTARTS, "cut connections", "cut off the webhook", "restart the API server", "stall connections")
 LEASE_SECONDS = 6
 CLIENTS = 4
-PATIENCE = 240
 
 
 class Replica:
@@ -37,39 +39,45 @@ class Replica:
     def __init__(self, folder, plane, stack):
         self.address = f"127.0.0.1:{free_port()}"
         self.proxy = stack.enter_context(Proxy(plane.url))
-        self._folder, self.process, self.starts = folder, None, 0
+        self._folder, self.process, self.release, self.starts = folder, None, None, 0
         self._kubeconfig = plane.write_kubeconfig(
             folder / self.address[-5:], {"token": plane.token}, server=self.proxy.url
         )
         stack.callback(lambda: self.process and self.process.kill())
 
-    def keep_running(self, webhook_url, seed):
+    def keep_running(self, webhook_url, seed, release):
         if self.process is None or self.process.process.poll() is not None:
-            self.starts += 1
+            self.starts, self.release = self.starts + 1, release
             flags = ["--kubeconfig", self._kubeconfig, "--listen", self.address, "--webhook-url", webhook_url]
             self.process = Hookop(
                 self._folder / f"{self.address[-5:]}-{self.starts}.log",
                 *("run", Path(__file__).with_name("handlers.py"), *flags, "--lease-duration", LEASE_SECONDS),
-                env={"CHAOS_FOLDER": str(self._folder), "CHAOS_SEED": f"{seed}-{self.starts}"},
+                env={
+                    "CHAOS_FOLDER": str(self._folder),
+                    "CHAOS_SEED": f"{seed}-{self.starts}",
+                    "CHAOS_RELEASE": json.dumps([release, RELEASES[release]]),
+                },
             )
 
     @property
     def leads(self):
-        return self.process.process.poll() is None and "Watching widgets" in self.process.log
+        return self.process.process.poll() is None and "Leading: " in self.process.log
 
 
 class Storm:
-    def __init__(self, folder, plane, cluster, stack, seed):
+    def __init__(self, folder, plane, cluster, stack, objects, seed):
         self.folder, self.plane, self.cluster, self.seed = folder, plane, cluster, seed
         self.replicas = [Replica(folder, plane, stack) for _ in range(2)]
         self.service = stack.enter_context(Proxy(*(f"https://{replica.address}" for replica in self.replicas)))
-        self.faults = Counter()
+        self.users = Users(cluster, objects)
+        self.reader = Reader(plane.kubeconfig, self.users)
+        self.faults, self.release, self.chance = Counter(), 0, random.Random(seed)
 
     def wait(self, condition, what):
         def tend():
             for replica in self.replicas:
-                replica.keep_running(self.service.url, self.seed)
-            with contextlib.suppress(KubeError):
+                replica.keep_running(self.service.url, self.seed, self.release)
+            with contextlib.suppress(KubeError, RequestError):
                 return condition()
 
         return wait_until(tend, what, PATIENCE)
@@ -77,123 +85,163 @@ class Storm:
     def leader(self):
         return self.wait(lambda: next((replica for replica in self.replicas if replica.leads), None), "a leader")
 
+    def begin_rollout(self):
+        """The standby gets the next release, and leads with it after the leader's restart."""
+        leader = self.leader()
+        self.release = (self.release + 1) % len(RELEASES)
+        self.faults["new releases"] += 1
+        next(replica for replica in self.replicas if replica is not leader).process.kill()
+
     def strike(self, fault):
         leader = self.leader()
         self.faults[fault] += 1
         if fault == "kill the leader":
             leader.process.kill()
+        elif fault == "stop the leader":
+            leader.process.stop()
         elif fault == "cut connections":
-            for proxy in (leader.proxy, self.service):
-                proxy.cut()
-            time.sleep(1)
-            for proxy in (leader.proxy, self.service):
-                proxy.restore()
+            with cut(leader.proxy), cut(self.service):
+                time.sleep(1)
+        elif fault == "cut off the webhook":
+            exported = self.wait(lambda: [name for name in self.users.names if self.users.exports[name]], "an export")
+            with cut(self.service):
+                for name in random.sample(exported, min(len(exported), 50)):
+                    self.users.roll_back(name, self.reader.ask)
         elif fault == "stall connections":
             leader.proxy.stall()
         else:
             self.plane.stop_api_server()
             self.plane.start_api_server()
 
-    def edit_through_faults(self, names, edits, faults):
-        """The edits go on all the while. A fault strikes after each share of them, once there is a leader again."""
-        chance = random.Random(self.seed)
-        # Few values, so that many edits are reverts.
-        plan = [(chance.choice(names), {chance.choice("ab"): chance.randrange(3)}) for _ in range(edits)]
-        order = [fault for _ in range(faults) for fault in chance.sample(FAULTS, len(FAULTS))][:faults]
-        share, done = -(-edits // (faults + 1)), itertools.count(1)
+    def edit_through_faults(self, edits, faults):
+        """The users go on all the while. A fault strikes in each share of their acts, once there is a leader again."""
+        acts = self.users.plan(edits, self.chance, self.reader.ask)
+        order = [fault for _ in range(faults) for fault in self.chance.sample(FAULTS, len(FAULTS))][:faults]
+        share = -(-len(acts) // (faults + 1))
         with ThreadPoolExecutor(CLIENTS) as clients:
             for number, fault in enumerate([*order, None]):
+                if fault in RESTARTS:
+                    self.begin_rollout()
                 self.leader()
-                halfway, target = threading.Event(), number * share + share // 2
-
-                def edit(name, spec, halfway=halfway, target=target):
-                    insist(lambda: self.cluster.patch("widgets", name, spec=spec))
-                    if next(done) >= target:
-                        halfway.set()
-
-                pending = [clients.submit(edit, *each) for each in plan[number * share : (number + 1) * share]]
+                pending = [clients.submit(act) for act in acts[number * share : (number + 1) * share]]
                 if fault:
-                    self.wait(halfway.is_set, "half of a share of edits")
+                    self.wait(pending[len(pending) // 2].done, "half of a share of edits")
                     self.strike(fault)
                 self.wait(lambda pending=pending: all(future.done() for future in pending), "a share of edits")
                 for future in pending:
                     future.result()
 
+    def settle(self):
+        """The violations at the first moment at which the last release is said to have converged on every object."""
+        ids = {*on_change(self.release).values(), RELEASES[self.release]["sync"]}
+        reports = []
+
+        def unsettled():
+            return [each.name for each in reports if not each.converged or each.unchecked or ids_in(each) != ids]
+
+        def converged():
+            time.sleep(len(self.users.names) / 250)  # a list of them all is not cheap
+            reports[:] = self.reader.reports()
+            return not unsettled()
+
+        with contextlib.suppress(TimeoutError):
+            self.wait(converged, "every object to converge")
+        journal, bodies = self.journal(), self.cluster.list("widgets")
+        children = {child["metadata"]["name"]: child for child in self.cluster.list("configmaps")}
+        seqs = {report.name: report.seq for report in reports}
+        return {
+            "objects that never converged": unsettled(),
+            "pairs on an old spec": checks.pairs_on_an_old_spec(journal, bodies, seqs, self.release),
+            "children unlike their parent's spec": [
+                c for body in bodies for c in checks.wrong_children(body, children)
+            ],
+        }
+
+    def restart_quietly(self, seconds):
+        """The writes and runs that a restart over converged objects causes."""
+        log, runs = audit.Audit(self.folder / "audit.log", "default"), len(checks.attempts(self.journal()))
+        self.strike("kill the leader")
+        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
+        time.sleep(seconds)
+        return log.writes("widgets") + log.writes("configmaps") + checks.attempts(self.journal())[runs:]
+
+    def delete_everything(self):
+        """With the webhook cut off, every third is rolled back just before its deletion and every third just after."""
+        self.begin_rollout()
+        first, second = self.users.names[::2], self.users.names[1::2]
+        with cut(self.service):
+            for number, name in enumerate(first):
+                if number % 3 == 0:
+                    self.users.roll_back(name, self.reader.ask)
+                self.users.delete(name)
+                if number % 3 == 1:
+                    self.users.roll_back(name, self.reader.ask)
+        self.strike("kill the leader")
+        for name in second:
+            self.users.delete(name)
+        with contextlib.suppress(TimeoutError):
+            self.wait(lambda: not self.cluster.list("widgets"), "every object to go")
+        return [body["metadata"]["name"] for body in self.cluster.list("widgets")]
+
     def journal(self):
-        return [json.loads(line) for line in (self.folder / "journal").read_text().splitlines()]
+        lines = (self.folder / "journal").read_text().split("\n")[:-1]  # the last may be half written
+        return [json.loads(line) for line in lines]
+
+    def children_pruned(self):
+        """(child, time) for each deletion that the operator asked for."""
+        with (self.folder / "audit.log").open() as log:
+            events = [json.loads(line) for line in log if '"verb":"delete"' in line]
+        return [
+            (event["objectRef"]["name"], datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp())
+            for event in events
+            if event["objectRef"]["resource"] == "configmaps" and BY_A_USER["fieldManager"] not in event["requestURI"]
+        ]
 
 
-def insist(request, done_already=()):
-    def attempt():
-        try:
-            request()
-        except KubeError as error:
-            return isinstance(error, ApiError) and error.code in done_already
-        return True
-
-    wait_until(attempt, "a request to pass", PATIENCE)
-
-
-def pairs_on_an_old_spec(journal, objects):
-    last = {(entry["name"], entry["handler"]): entry for entry in journal}
-    behind = 0
-    for body in objects:
-        name, spec = body["metadata"]["name"], body["spec"]
-        for handler, value in {"threaded": spec, "step1": spec, "step2": spec, "field": spec["b"]}.items():
-            entry = last.get((name, handler), {})
-            behind += (entry.get("event"), entry.get("value")) != ("succeeded", value)
-        behind += body.get("status", {}).get("threaded") != spec
-    return behind
-
-
-def overlaps(journal):
-    """Two handlers at once on one object, or a process that runs one after its successor has."""
-    turns = [pid for pid, _ in itertools.groupby(entry["pid"] for entry in journal)]
-    return sum(entry["event"] == "overlapped" for entry in journal) + len(turns) - len(set(turns))
+@contextlib.contextmanager
+def cut(proxy):
+    proxy.cut()
+    try:
+        yield
+    finally:
+        proxy.restore()
 
 
 def run(folder, objects, edits, faults, seed, quiet_seconds):
+    """The violations of each kind, and figures that show how much happened."""
     (folder / "locks").mkdir()
     with contextlib.ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(controllers=(), api_server_flags=audit.flags(folder / "audit.log")))
         cluster = stack.enter_context(Cluster(plane.kubeconfig))
         cluster.apply(crd("Widget"))
-        storm, began = Storm(folder, plane, cluster, stack, seed), time.monotonic()
+        storm, began = Storm(folder, plane, cluster, stack, objects, seed), time.monotonic()
+        users, reader = storm.users, storm.reader
         storm.leader()
-        names = [f"w{number}" for number in range(objects)]
-        for name in names:
-            insist(lambda name=name: cluster.create("widgets", name, spec={"a": 0, "b": 0}), [409])
-        storm.edit_through_faults(names, edits, faults)
-
-        def converged():
-            time.sleep(0.5)  # a list of them all is not cheap
-            bodies = cluster.list("widgets")
-            return bodies if all(status_of(body, Identity()).converged for body in bodies) else None
-
-        bodies = storm.wait(converged, "every object to converge")
-        figures = {"pairs on an old spec": pairs_on_an_old_spec(storm.journal(), bodies)}
-        writes, runs = audit.Audit(folder / "audit.log", "default"), len(storm.journal())
-        storm.strike("kill the leader")  # a restart over converged objects is quiet too
-        storm.wait(lambda: "Ready: " in storm.leader().process.log, "the new leader's first pass")
-        time.sleep(quiet_seconds)
-        figures["writes and runs once quiet"] = len(writes.writes("widgets")) + len(storm.journal()) - runs
-
-        for number, name in enumerate(names):
-            insist(lambda name=name: cluster.delete("widgets", name), [404])
-            if number == objects // 2:
-                storm.strike("kill the leader")
-        with contextlib.suppress(TimeoutError):
-            storm.wait(lambda: not cluster.list("widgets"), "every object to go")
-        journal = storm.journal()
-        successes = [(e["name"], e["handler"], e["seq"], str(e["value"])) for e in journal if e["event"] == "succeeded"]
-        violations = figures | {
-            "overlapping passes": overlaps(journal),
-            "stuck finalizers": len(cluster.list("widgets")),
-            "objects gone without cleanup": objects - len({run[0] for run in successes if run[1] == "cleanup"}),
+        with reader:
+            for name in users.names:
+                users.create(name)
+            storm.edit_through_faults(edits, faults)
+            violations = storm.settle()
+            violations["writes and runs once quiet"] = storm.restart_quietly(quiet_seconds)
+            violations["stuck finalizers"] = stuck = storm.delete_everything()
+        journal, pruned = storm.journal(), storm.children_pruned()
+        gone = {*users.names, *users.short_lived} - {*stuck}
+        violations |= {
+            'early "converged"': checks.early_verdicts(journal, reader.samples),
+            "children deleted by mistake": checks.mistaken_deletions(journal, pruned),
+            "overlapping passes": checks.overlaps(journal),
+            "objects gone without cleanup": checks.skipped_cleanups(journal, gone),
         }
+        successes = [(e["name"], e["work"], e["seq"], str(e["value"])) for e in journal if e["event"] == "succeeded"]
         return violations, {
             **storm.faults,
+            **dict(sorted(users.done.items())),
+            "children pruned": len(pruned),
+            "verdicts": reader.asked,
+            'verdicts that said "converged"': len(reader.samples),
+            "of them checked with their children": sum(sample.children is not None for sample in reader.samples),
             "processes started": sum(replica.starts for replica in storm.replicas),
+            "releases that ran handlers": len({entry["release"] for entry in checks.attempts(journal)}),
             "attempts": sum(entry["event"] == "started" for entry in journal),
             "successful runs": len(successes),
             "of them repeated for one seq and value": len(successes) - len(set(successes)),
@@ -203,12 +251,13 @@ def run(folder, objects, edits, faults, seed, quiet_seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"objects": 500, "edits": 10_000, "faults": 12, "seed": 1, "quiet-seconds": 10}.items():
+    for name, default in {"objects": 500, "edits": 10_000, "faults": 18, "seed": 1, "quiet-seconds": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     folder = Path(tempfile.mkdtemp(prefix="hookop-chaos-"))
-    print(f"Logs and the journal are in {folder}", flush=True)
+    print(f"Logs, the journal and any violations are in {folder}", flush=True)
     violations, figures = run(folder, **vars(parser.parse_args()))
-    for name, value in (figures | violations).items():
+    (folder / "violations.json").write_text(json.dumps(violations, indent=2, default=sorted))
+    for name, value in (figures | {name: len(found) for name, found in violations.items()}).items():
         print(f"{name:<42}{value:>8}")
     raise SystemExit(any(violations.values()))
 

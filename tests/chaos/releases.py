@@ -1,0 +1,18 @@
+"""The releases that restarts bring, in turn. Each maps work, as the journal names it, to its handler's id."""
+
+_ALWAYS = {"threaded": "threaded", "step1": "steps", "step2": "steps", "field": "field", "backup": "backup"}
+
+# `audit` is dropped and comes back, `index` is added and dropped, and the other three are renamed and named back.
+RELEASES = [
+    _ALWAYS | {"audit": "audit", "notify": "notify", "cleanup": "cleanup", "sync": "parts"},
+    _ALWAYS | {"index": "index", "notify": "announce", "cleanup": "cleanup", "sync": "parts"},
+    _ALWAYS | {"audit": "audit", "index": "index", "notify": "announce", "cleanup": "cleanup", "sync": "pieces"},
+    _ALWAYS | {"audit": "audit", "notify": "notify", "cleanup": "teardown", "sync": "pieces"},
+]
+
+ON_DELETE = ("backup", "cleanup")
+
+
+def on_change(release):
+    """The work of its create and update handlers, with their ids."""
+    return {work: key for work, key in RELEASES[release].items() if work not in (*ON_DELETE, "sync")}
