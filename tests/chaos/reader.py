@@ -68,8 +68,8 @@ class Reader:
             began = time.time()
             body = await self._inspector.read("default", name)
             ended = time.time()
-            self._users.export(body)
             report = await self._inspector.report(body)
+            self._users.export(body, report.converged)
             self.asked += 1
             if report.converged:
                 sample = Sample(body, report.seq, ids_in(report), began, ended)

@@ -103,7 +103,7 @@ class Storm:
             with cut(leader.proxy), cut(self.service):
                 time.sleep(1)
         elif fault == "cut off the webhook":
-            exported = self.wait(lambda: [name for name in self.users.names if self.users.exports[name]], "an export")
+            exported = [name for name in self.users.names if self.users.converged_exports[name]]
             with cut(self.service):
                 for name in random.sample(exported, min(len(exported), 50)):
                     self.users.roll_back(name, self.reader.ask)
@@ -112,6 +112,16 @@ class Storm:
         else:
             self.plane.stop_api_server()
             self.plane.start_api_server()
+
+    def create_everything(self):
+        """Half are exported once they have converged. The others' creation meets the first edits."""
+        first, second = self.users.names[::2], self.users.names[1::2]
+        for name in first:
+            self.users.create(name)
+        for name in first:
+            self.wait(lambda name=name: self.reader.ask(name) or self.users.converged_exports[name], "an export")
+        for name in second:
+            self.users.create(name)
 
     def edit_through_faults(self, edits, faults):
         """The users go on all the while. A fault strikes in each share of their acts, once there is a leader again."""
@@ -218,9 +228,9 @@ def run(folder, objects, edits, faults, seed, quiet_seconds):
         users, reader = storm.users, storm.reader
         storm.leader()
         with reader:
-            for name in users.names:
-                users.create(name)
+            storm.create_everything()
             storm.edit_through_faults(edits, faults)
+            storm.strike("cut off the webhook")  # with no edit after it to hide what a rollback has lost
             violations = storm.settle()
             violations["writes and runs once quiet"] = storm.restart_quietly(quiet_seconds)
             violations["stuck finalizers"] = stuck = storm.delete_everything()

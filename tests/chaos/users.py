@@ -22,7 +22,8 @@ class Users:
         self._cluster = cluster
         self.names, self.short_lived = [f"w{number}" for number in range(objects)], []
         self.recent, self.done = deque(maxlen=30), Counter()
-        self.exports, self._children_touched = defaultdict(dict), defaultdict(dict)
+        self.exports, self.converged_exports = defaultdict(dict), defaultdict(dict)
+        self._children_touched = defaultdict(dict)
         self._counting = threading.Lock()
 
     def plan(self, edits, chance, ask):
@@ -54,15 +55,18 @@ class Users:
         insist(lambda: self._cluster.patch("widgets", name, spec=spec))
         self._count("edits", name)
 
-    def export(self, body):
+    def export(self, body, converged):
         """A file without progress or the finalizer is beyond the promise while the webhook is down."""
         metadata = body["metadata"]
         if PROGRESS in metadata.get("annotations", ()) and "finalizers" in metadata:
-            self.exports[metadata["name"]][metadata["resourceVersion"]] = body
+            exports = self.converged_exports if converged else self.exports
+            exports[metadata["name"]][metadata["resourceVersion"]] = body
 
     def roll_back(self, name, ask):
         """The requests of `kubectl replace`, with what `kubectl get -o yaml` once printed."""
-        if not (exports := list(self.exports[name].values())):
+        # Mostly one that was converged, as its progress claims that nothing is left to do.
+        converged, others = list(self.converged_exports[name].values()), list(self.exports[name].values())
+        if not (exports := converged if converged and random.random() < 0.8 else converged + others):
             return
         export, url = random.choice(exports), self._cluster.url("widgets", name)
         metadata = {key: value for key, value in export["metadata"].items() if key != "managedFields"}
