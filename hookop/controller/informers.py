@@ -52,6 +52,8 @@ class Informer:
         """The namespaces of which the store knows nothing, as they may not be listed."""
         self._applied = False
         """What we write is made to fit the selector, as children are."""
+        self._deleted: set[Key] = set()
+        """What we have deleted, and the watch has said nothing of since."""
         self._on_delta: list[Callable[[Delta], None]] = []
         self._on_event: list[Callable[[Key, str | None, Entry], None]] = []
 
@@ -66,6 +68,7 @@ class Informer:
     def listed(self, reflector: Reflector, entries: Mapping[Key, Entry], *, rewound: bool = False) -> None:
         self.resource, first = reflector.resource, not reflector.has_listed
         self.skipped.discard(reflector.namespace)
+        self._deleted = {key for key in self._deleted if reflector.namespace not in (None, key.namespace)}
         for key, known in self.store.entries(reflector.namespace):
             if key not in entries or entries[key].uid != known.uid:
                 self._put(key, known, None, Origin.WATCH)
@@ -82,6 +85,7 @@ class Informer:
 
     def changed(self, event_type: str, body: Object) -> None:
         key, entry = Key.of(self.resource, body), Entry.of(body)
+        self._deleted.discard(key)
         if event_type not in ("DELETED", "LEFT"):
             self._take(key, entry, Origin.WATCH)
         elif known := self.store.get(key, entry.uid):  # not its namesake, which we have just made
@@ -92,7 +96,7 @@ class Informer:
 
     def agrees(self, reflector: Reflector, versions: Mapping[Key, int]) -> bool:
         known = {key: entry.version for key, entry in self.store.entries(reflector.namespace)}
-        differing = {key for key, _ in known.items() ^ versions.items()}
+        differing = {key for key, _ in known.items() ^ versions.items()} - self._deleted
         return all(known.get(key, 0) > reflector.reached for key in differing)  # our own writes since
 
     def skip(self, reflector: Reflector) -> bool:
@@ -123,6 +127,7 @@ class Informer:
         """Take our own deletion. If a finalizer holds the object, the watch brings it back."""
         key = Key.of(self.resource, body)
         if (known := self.store.get(key)) and known.version == version_of(body):
+            self._deleted.add(key)
             self._put(key, known, None, Origin.OWN_WRITE)
 
     def _take(self, key: Key, entry: Entry, origin: Origin) -> bool:

@@ -102,3 +102,13 @@ def test_a_child_that_we_have_labelled_again_outlasts_the_news_that_it_lost_its_
     kind.watch("ADDED", body(6))
     kind.watch("DELETED", body(7))
     assert kind.version is None
+
+
+@pytest.mark.parametrize("catch_up", [lambda kind: kind.watch("DELETED", body(2)), lambda kind: kind.list()])
+def test_our_own_deletion_is_no_sign_of_a_restore_until_the_watch_has_passed_it(kind, catch_up):
+    (reflector,) = kind.informer.reflectors.values()
+    kind.watch("ADDED", body(1))
+    kind.informer.deleted(body(1))
+    assert kind.informer.agrees(reflector, {KEY: 1})
+    catch_up(kind)
+    assert not kind.informer.agrees(reflector, {KEY: 1})
