@@ -133,7 +133,8 @@ def test_old_and_new_replicas_lead_by_turns_and_lose_nothing(old, start, journal
     # No handover is a reason to run, or to create again.
     assert len(journal.entries(name="resting")) == 5
     assert Counter(entry["name"] for entry in journal.entries(handler="announce")) == Counter(list(children))
-    assert int(cluster.get("widgets", "first")["metadata"]["annotations"]["upgraded.hookop.dev/seq"]) > 1
+    annotations = cluster.get("widgets", "new-2")["metadata"]["annotations"]
+    assert int(annotations["upgraded.hookop.dev/seq"]) > 1  # so the webhook still answers
 
     for name in edited + resting:
         cluster.delete("widgets", name)
