@@ -167,10 +167,10 @@ class Storm:
             ],
         }
 
-    def restart_quietly(self, seconds):
+    def restart_quietly(self, how, seconds):
         """The writes and runs that a restart over converged objects causes."""
         log, runs = audit.Audit(self.folder / "audit.log", "default"), len(checks.attempts(self.journal()))
-        self.strike("kill the leader")
+        self.strike(how)
         self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
         time.sleep(seconds)
         return log.writes("widgets") + log.writes("configmaps") + checks.attempts(self.journal())[runs:]
@@ -217,7 +217,7 @@ def cut(proxy):
         proxy.restore()
 
 
-def run(folder, objects, edits, faults, seed, quiet_seconds):
+def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill the leader"):
     """The violations of each kind, and figures that show how much happened."""
     (folder / "locks").mkdir()
     with contextlib.ExitStack() as stack:
@@ -232,7 +232,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds):
             storm.edit_through_faults(edits, faults)
             storm.strike("cut off the webhook")  # with no edit after it to hide what a rollback has lost
             violations = storm.settle()
-            violations["writes and runs once quiet"] = storm.restart_quietly(quiet_seconds)
+            violations["writes and runs once quiet"] = storm.restart_quietly(quiet_restart, quiet_seconds)
             violations["stuck finalizers"] = stuck = storm.delete_everything()
         journal, pruned = storm.journal(), storm.children_pruned()
         gone = {*users.names, *users.short_lived} - {*stuck}
