@@ -67,6 +67,10 @@ class Identity:
         """The field manager of bookkeeping writes, which skip the stamp."""
         return f"hookop-{self.name}"
 
+    @property
+    def default_finalizer(self) -> str:
+        return f"{self.prefix}/finalizer"
+
     def keys(self, body: Mapping[str, Any]) -> Keys:
         # Kubernetes copies a Deployment's annotations to its ReplicaSets, over whatever is there.
         copied_onto = body.get("kind") == "ReplicaSet" and body.get("apiVersion") == "apps/v1"
@@ -76,7 +80,7 @@ class Identity:
 @cache
 def _keys(identity: Identity, infix: str) -> Keys:
     stem = f"{identity.prefix}/{infix}"
-    finalizer = identity.custom_finalizer or f"{identity.prefix}/finalizer"
+    finalizer = identity.custom_finalizer or identity.default_finalizer
     seq, field_seqs, progress = f"{stem}seq", f"{stem}field-seqs", f"{stem}progress"
     return Keys(seq, field_seqs, progress, f"{stem}rerun", f"{stem}sync", f"{stem}writer", finalizer)
 

@@ -40,7 +40,7 @@ def own_finalizers(body: Object, identity: Identity) -> list[str]:
     present, keys = body["metadata"].get("finalizers") or [], identity.keys(body)
     if present in ([], [keys.finalizer]):
         return list(present)
-    names = [keys.finalizer, Identity(identity.name).keys(body).finalizer]
+    names = [keys.finalizer, identity.default_finalizer]
     # Progress names them, as one that the stamp put back or that came with a restore is not the loop's to tell by.
     with contextlib.suppress(ValueError, TypeError, LookupError):
         names += orjson.loads(annotations_of(body)[keys.progress])["finalizers"]
@@ -50,8 +50,8 @@ def own_finalizers(body: Object, identity: Identity) -> list[str]:
 
 def custom_finalizers(body: Object, identity: Identity) -> tuple[str, ...]:
     """What progress must name for `own_finalizers`."""
-    names = {identity.custom_finalizer or "", *own_finalizers(body, identity)}
-    return tuple(sorted(names - {"", f"{identity.prefix}/finalizer"}))
+    names = {identity.keys(body).finalizer, *own_finalizers(body, identity)}
+    return tuple(sorted(names - {identity.default_finalizer}))
 
 
 def tracking(body: Object, identity: Identity) -> list[Operation]:

@@ -85,7 +85,8 @@ class _Planner(Generic[H]):
             self.plan.settled = self.stored is None
             return self.plan
         self.progress = self._with_rerun(align(self.snapshot, self.stored, self.handlers))
-        self.records, self.bases = dict(self.progress.handlers), dict(self.progress.bases)
+        self.records = dict(self.progress.handlers)
+        self.bases = {**self.progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)}
 
         for handler in self._declared(Reason.CREATE):
             self._consider_creation(handler)
@@ -246,7 +247,6 @@ class _Planner(Generic[H]):
         if handler.judges_old and record.base:
             self.records[handler.id] = record.having_tried(view.digest)
             self.bases[view.digest] = self.snapshot.base(view)
-            self.bases.setdefault(UNKNOWN_VALUE, Baseline.lost(UNKNOWN_VALUE))
         if self.situation.inherited or not self._shown_behind(handler, reason):
             self.plan.store_first = True
 

@@ -62,7 +62,6 @@ def triggered(progress: Progress, rerun: Rerun) -> Progress:
         handlers={**progress.handlers, **handlers},
         deletion={**progress.deletion, **deletion},
         resumes={**progress.resumes, **resumes},
-        bases={**progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)},
     )
 
 

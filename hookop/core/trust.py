@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hookop.core.annotations import read_field_seqs, write_field_seqs
-from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared
-from hookop.core.progress import UNKNOWN_VALUE, Progress, Record, State
+from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, in_doubt
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
@@ -55,7 +54,6 @@ def _distrusted(progress: Progress, *, keep_cleanup: bool) -> Progress:
         handlers={key: _owed(record) for key, record in progress.handlers.items()},
         dropped={key: _owed(record) for key, record in progress.dropped.items()},
         deletion=progress.deletion if keep_cleanup else {},
-        bases={**progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)},
     )
 
 

@@ -61,8 +61,9 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | N
         _handler(snapshot, progress, key, record, "it was triggered" if record is not before[key] else None, doubt)
         for key, record in _shown(snapshot, progress).items()
     )
-    states, unguarded = {handler.state for handler in handlers}, progress.unguarded
-    unasked = bool(unguarded and not snapshot.terminating and not unguarded.holds(snapshot))
+    states = {handler.state for handler in handlers}
+    unguarded = None if snapshot.terminating else progress.unguarded
+    unasked = unguarded and not unguarded.holds(snapshot)
     if HandlerState.FAILED in states:
         state = ObjectState.FAILED
     elif HandlerState.RETRYING in states:
@@ -74,7 +75,7 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | N
     else:
         state = ObjectState.CONVERGED
     skips = {each.id: each.record.skipped for each in handlers if each.state is HandlerState.SKIPPED}
-    unchecked = tuple(_unchecked({**skips, "the delete handlers": None if snapshot.terminating else unguarded}))
+    unchecked = tuple(_unchecked({**skips, "the delete handlers": unguarded}))
     problem = _UNASKED if unasked and not states - {HandlerState.SUCCEEDED, HandlerState.IDLE} else None
     return ObjectStatus(snapshot.seq, state, handlers, problem, unchecked, progress.api_version)
 

@@ -87,12 +87,16 @@ class Declaration:
         return any(each.asks_for(names) for each in given if isinstance(each, Signature))
 
     @property
+    def on_a_change(self) -> bool:
+        """Its field is its scope, and no filter on the object's state."""
+        return Reason.UPDATE in self.traits.reasons
+
+    @property
     def filters_read_status(self) -> bool:
         """Whether more of the object than its essence may decide if it is selected."""
         path, rule = self.path, self.filter
         in_metadata = path[:1] == ("metadata",) and path[1:2] not in ((), ("labels",), ("annotations",))
-        # The field of a handler on a change is its scope, and no filter.
-        on_field = Reason.UPDATE not in self.traits.reasons or rule.reads(("new", "diff"))
+        on_field = not self.on_a_change or rule.reads(("new", "diff"))
         return bool(((path[:1] == ("status",) or in_metadata) and on_field) or rule.reads(BEYOND_ESSENCE))
 
     @classmethod

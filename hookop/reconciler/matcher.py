@@ -12,10 +12,7 @@ from hookop.handlers.arguments import Arguments, Lazy, copy_of
 from hookop.handlers.catalog import Handler
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Executor
-from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject
-
-_ON_A_CHANGE = (HandlerKind.UPDATE, HandlerKind.FIELD)
 
 
 class Matcher:
@@ -48,7 +45,7 @@ class Matcher:
         return tuple(sorted({name for each in undecided for name in each.filter.reads(shared)}))
 
     def follow(self, handler: Handler) -> bool:
-        for reason in handler.reasons if handler.beside_sync else ():
+        for reason in (Reason.UPDATE, Reason.DELETE) if handler.beside_sync else ():
             if self.read_status(handler, reason) or self.read_outside(handler, reason):
                 return True  # so that its progress says what it waits for
         return any(
@@ -73,7 +70,7 @@ class Matcher:
     def _follows(self, declaration: Declaration, reason: Reason) -> bool:
         if declaration.filter.asks_about_change:
             return self._ask(declaration, reason, None, declaration.filter.selects_metadata)
-        if declaration.filter.selects_all and declaration.kind in _ON_A_CHANGE:
+        if declaration.filter.selects_all and declaration.on_a_change:
             return True
         return self._selects(declaration, reason, None if reason is Reason.CREATE else self._view(declaration).value)
 
@@ -81,14 +78,14 @@ class Matcher:
         if reason is Reason.RESUME and self.snapshot.terminating and not declaration.deleted:
             return False
         rule = declaration.filter
-        if declaration.path and declaration.kind not in _ON_A_CHANGE:
+        if declaration.path and not declaration.on_a_change:
             value = self._view(declaration).value
             return self._ask(declaration, reason, old, lambda call: rule.holds(value, call) and rule.selects(call))
         return rule.selects_all or self._ask(declaration, reason, old, rule.selects)
 
     def _accepts(self, declaration: Declaration, reason: Reason, old: Any) -> bool:
         rule, new = declaration.filter, self._view(declaration).value
-        if rule.accepts_all or declaration.kind not in _ON_A_CHANGE or declaration in self._errors:
+        if rule.accepts_all or not declaration.on_a_change or declaration in self._errors:
             return True
         return self._ask(declaration, reason, old, lambda call: rule.accepts(old, new, call))
 

@@ -10,9 +10,9 @@ from functools import partial
 from hookop.kube.errors import ApiError, KubeError
 from hookop.testing import wait_until
 from tests.chaos.checks import children_of
+from tests.support.objects import PROGRESS
 
 PATIENCE = 240
-PROGRESS = "hookop.dev/progress"
 # Tells the users' deletions from the operator's in the audit log.
 BY_A_USER = {"fieldManager": "a-user"}
 

@@ -8,14 +8,7 @@ import hookop
 from hookop.controller.writer import GoneError
 from hookop.core.annotations import Identity
 from hookop.core.verdict import status_of
-from tests.support.objects import (
-    FINALIZER,
-    PROGRESS,
-    annotations,
-    logged,
-    pass_a_marker,
-    wait_for_state,
-)
+from tests.support.objects import FINALIZER, PROGRESS, annotations, logged, pass_a_marker, wait_for_state
 
 
 def state(cluster, resource="widgets"):

@@ -7,6 +7,7 @@ import pytest
 
 import hookop
 from tests.support.objects import (
+    PROGRESS,
     annotations,
     pass_a_marker,
     wait_for_state,
@@ -139,7 +140,7 @@ def test_new_ids_on_an_object_past_creation(cluster, run_operator, calls, edit, 
     body = cluster.wait_converged("widgets", "w")
     renamed = [{"handler": "new-name", "old": {"spec": {"size": 1}}}] if edited_meanwhile else []
     assert [vars(call) for call in calls] == [{"handler": "both"}, *renamed]
-    assert list(json.loads(annotations(body)["hookop.dev/progress"])["dropped"]) == ["old-name"]
+    assert list(json.loads(annotations(body)[PROGRESS])["dropped"]) == ["old-name"]
 
 
 def test_after_a_revert_old_equals_new(cluster, registry, run_operator, calls, gate, edit):
