@@ -33,6 +33,7 @@ class Keys:
     rerun: str
     sync: str
     writer: str
+    paused: str
     finalizer: str
 
     @property
@@ -82,7 +83,7 @@ def _keys(identity: Identity, infix: str) -> Keys:
     stem = f"{identity.prefix}/{infix}"
     finalizer = identity.custom_finalizer or identity.default_finalizer
     seq, field_seqs, progress = f"{stem}seq", f"{stem}field-seqs", f"{stem}progress"
-    return Keys(seq, field_seqs, progress, f"{stem}rerun", f"{stem}sync", f"{stem}writer", finalizer)
+    return Keys(seq, field_seqs, progress, f"{stem}rerun", f"{stem}sync", f"{stem}writer", f"{stem}paused", finalizer)
 
 
 def is_hookop_key(key: str) -> bool:

@@ -61,6 +61,8 @@ class Plan(Generic[H]):
 
 
 def plan(situation: Situation, handlers: Sequence[H], filters: Filters) -> Plan[H]:
+    if situation.snapshot.paused:  # rule 16
+        return Plan(situation.stored, dict(situation.resumes), needs_finalizer=situation.has_finalizer, settled=False)
     planner = _Planner(situation, handlers, filters)
     return planner.deletion() if situation.snapshot.terminating else planner.life()
 

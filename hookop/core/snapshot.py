@@ -38,6 +38,7 @@ class Snapshot:
         if self.terminating and not self.has_finalizer:  # it is too late to swap one of an earlier name
             self.has_finalizer = bool(own_finalizers(body, identity))
         self.progress_text = self.annotations.get(self.keys.progress)
+        self.paused = self.keys.paused in self.annotations
         self.redact = redacted_paths(body, redact)
         self._views: dict[Path, View] = {}
 

@@ -12,6 +12,7 @@ class ObjectState(StrEnum):
     """In the order in which they deserve attention."""
 
     UNREADABLE = "unreadable"
+    PAUSED = "paused"
     FAILED = "failed"
     RETRYING = "retrying"
     DELETING = "deleting"

@@ -46,6 +46,8 @@ def status_from(
     elif progress and declared is not None and not progress.ignored:
         progress = align(snapshot, progress, declared)
     found = with_sync(_of_progress(snapshot, progress, doubt), snapshot, known)
+    if snapshot.paused:
+        return replace(found, state=ObjectState.PAUSED, problem=snapshot.annotations[snapshot.keys.paused] or None)
     return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
 
 

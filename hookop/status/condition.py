@@ -23,6 +23,7 @@ _RETRY_SECONDS = 5.0
 _MESSAGES = {
     ObjectState.CONVERGED: "Every handler has finished on the latest spec.",
     ObjectState.BEHIND: "Handlers are running, or about to.",
+    ObjectState.PAUSED: "The object is paused.",
     ObjectState.DELETING: "The object is being deleted.",
     ObjectState.UNHANDLED: "No handler's filters match.",
 }
