@@ -9,11 +9,13 @@ from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation
 from hookop.core.resources import EVERYTHING, Resource
 from hookop.errors import AdmissionError, OperatorError, PermanentError, TemporaryError
+from hookop.handlers.backoff import exponential
 from hookop.handlers.cache import Cache
 from hookop.handlers.events import event, exception, info, warn
 from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.filters import ABSENT, PRESENT, all_, any_, none_, not_
 from hookop.handlers.indices import Index, Store
+from hookop.handlers.manifests import WHEN_READY
 from hookop.handlers.ownership import (
     adjust_namespace,
     adopt,
@@ -41,6 +43,7 @@ __all__ = [
     "EVERYTHING",
     "PRESENT",
     "UNKNOWN",
+    "WHEN_READY",
     "AdmissionError",
     "Body",
     "Cache",
@@ -77,6 +80,7 @@ __all__ = [
     "event",
     "exception",
     "execute",
+    "exponential",
     "get_default_registry",
     "harmonize_naming",
     "index",

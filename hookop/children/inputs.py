@@ -9,10 +9,10 @@ from hookop.children.owned import OwnedKinds, child_label, is_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, encode
+from hookop.core.picks import Pick, Requirement, is_child
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import Pick, Requirement, is_child
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.declarations import BEYOND_ESSENCE
 from hookop.handlers.verdict import matches_at_sight

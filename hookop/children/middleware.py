@@ -15,10 +15,10 @@ from hookop.core import storage
 from hookop.core.churn import Churn
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged, version_of
+from hookop.core.picks import Pick
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import ReadsOthers
 from hookop.part import Part

@@ -6,9 +6,9 @@ from dataclasses import replace
 from hookop.core.annotations import Identity
 from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, annotations_of
+from hookop.core.picks import Pick
 from hookop.core.progress import State
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus, abridged
 from hookop.protocol import ReconcileReply
 

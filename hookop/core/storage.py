@@ -5,12 +5,13 @@ import contextlib
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
 from hookop.core.annotations import MAX_ANNOTATION_BYTES
 from hookop.core.baseline import Baseline
+from hookop.core.codec import count, optional, present, strings, typed
 from hookop.core.documents import MAX_DEPTH, Object, deeper_than
 from hookop.core.progress import Attempts, Progress, Record, Skip, State
 
@@ -24,10 +25,6 @@ _PLAIN_BYTES = 8 * 1024
 _MAX_UNPACKED_BYTES = 4 * 1024 * 1024
 # A base lies three levels down.
 _MAX_DEPTH = MAX_DEPTH + 3
-# Leaves room to count on within the 64 bits that JSON codecs agree about.
-_MAX_COUNT = 2**62
-
-_T = TypeVar("_T")
 
 
 class UnreadableProgressError(ValueError):
@@ -192,10 +189,6 @@ def _dump_base(base: Baseline) -> Object:
     return {"value": base.value, **present(hidden=base.hidden)}
 
 
-def present(**fields: Any) -> Object:
-    return {key: value for key, value in fields.items() if value}
-
-
 def _unpack(packed: str) -> bytes:
     inflater = zlib.decompressobj()
     content = inflater.decompress(base64.b64decode(packed, validate=True), _MAX_UNPACKED_BYTES)
@@ -226,7 +219,7 @@ def _progress(uid: str, content: Object) -> Progress:
 
 def _record(record: Object) -> Record:
     return Record(
-        path=_strings(record["field"]) if "field" in record else (),
+        path=strings(record["field"]) if "field" in record else (),
         seq=count(record["seq"]),
         digest=typed(record["digest"], str),
         attempts=load_attempts(record),
@@ -234,13 +227,13 @@ def _record(record: Object) -> Record:
         owes_create=typed(record.get("owesCreate", False), bool),
         echo=optional(record.get("echo"), str),
         skipped=_skip(record) if record.get("skipped") is not None else None,
-        tried=_strings(record["tried"]) if "tried" in record else (),
+        tried=strings(record["tried"]) if "tried" in record else (),
         subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
     )
 
 
 def _skip(record: Object) -> Skip:
-    status, outside = optional(record.get("skippedStatus"), str), _strings(record.get("skippedOn", []))
+    status, outside = optional(record.get("skippedStatus"), str), strings(record.get("skippedOn", []))
     return Skip(typed(record["skipped"], str), count(record.get("skippedSeq", 0)), status, outside)
 
 
@@ -256,22 +249,10 @@ def load_attempts(attempts: Object) -> Attempts:
 
 
 def _base(base: Object) -> Baseline:
-    hidden = tuple((_strings(path), typed(digest, str)) for path, digest in base.get("hidden", ()))
+    hidden = tuple((strings(path), typed(digest, str)) for path, digest in base.get("hidden", ()))
     if any(len(path) > MAX_DEPTH for path, _ in hidden):
         raise ValueError("a hidden value lies deeper than any object goes")
     return Baseline(base["value"], hidden)
-
-
-def _strings(listed: Any) -> tuple[str, ...]:
-    return tuple(typed(each, str) for each in typed(listed, list))
-
-
-def count(value: Any) -> int:
-    """Raises TypeError or ValueError for all but a count that can go on."""
-    number = typed(value, int)
-    if not 0 <= number < _MAX_COUNT:
-        raise ValueError("a count is out of range")
-    return number
 
 
 def _moment(value: Any) -> float | None:
@@ -280,15 +261,3 @@ def _moment(value: Any) -> float | None:
     if type(value) not in (int, float) or not 0 <= value < 1e11:  # beyond that, no date can show it
         raise ValueError("a time is out of range")
     return float(value)
-
-
-def typed(value: Any, kind: type[_T]) -> _T:
-    """Raises TypeError for a value of another type."""
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
-def optional(value: Any, kind: type[_T]) -> _T | None:
-    """Like `typed`, but it may be None."""
-    return None if value is None else typed(value, kind)

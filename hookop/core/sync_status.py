@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import orjson
 
 from hookop.core.annotations import Rerun
+from hookop.core.codec import count, optional, present, strings, typed
 from hookop.core.documents import Object, encode
+from hookop.core.picks import Pick
 from hookop.core.progress import Attempts, shortened
 from hookop.core.snapshot import Snapshot
-from hookop.core.storage import count, dump_attempts, load_attempts, optional, present, typed
-from hookop.core.sync_inputs import Pick, texts
+from hookop.core.storage import dump_attempts, load_attempts
 
 _VERSION = 1
 # A parent may have thousands of children, and all may fail for one reason.
@@ -66,10 +67,10 @@ class SyncStatus:
                 digest=typed(found.get("digest", ""), str),
                 rerun=optional(found.get("rerun"), str),
                 handlers={key: load_attempts(each) for key, each in found["handlers"].items()},
-                unapplied=texts(found.get("unapplied", ())),
-                awaited=texts(found.get("awaited", ())),
+                unapplied=strings(found.get("unapplied", [])),
+                awaited=strings(found.get("awaited", [])),
                 api_version=optional(found.get("apiVersion"), str),
-                skipped=texts(found.get("skipped", ())),
+                skipped=strings(found.get("skipped", [])),
                 status=optional(found.get("status"), str),
                 related=_load_picks(found.get("related", ()), None),
                 children=_load_picks(found.get("children", ()), found["uid"]),

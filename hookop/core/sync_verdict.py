@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from hookop.core.churn import UNRECORDED
 from hookop.core.documents import Object, TooDeepError
+from hookop.core.picks import Pick
 from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.core.steady import status_digest
-from hookop.core.sync_inputs import Pick
 from hookop.core.sync_status import SyncStatus
 
 _UNANSWERED = "it has not answered for the object as it now stands"
@@ -17,7 +17,7 @@ _TOO_OLD = "Children and related objects were not checked: an earlier release of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SyncKnowledge:
+class Knowledge:
     """What a reader knows beyond the object. What it lacks is reported as unchecked."""
 
     digests: Mapping[Pick, str] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class SyncKnowledge:
     """The operator's sync handlers, with whether each matches the object: None where only a call could tell."""
 
     @classmethod
-    def among(cls, snapshot: Snapshot, children: Sequence[Object], related: Sequence[Object]) -> "SyncKnowledge":
+    def among(cls, snapshot: Snapshot, children: Sequence[Object], related: Sequence[Object]) -> "Knowledge":
         """For whoever has all of the object's children and related objects at hand."""
         picks, identity = picks_to_check(snapshot), snapshot.identity
         return cls(digests={pick: pick.digest(children if pick.owner else related, identity) for pick in picks})
@@ -45,11 +45,11 @@ def picks_to_check(snapshot: Snapshot) -> list[Pick]:
         return []
 
 
-def with_sync(found: ObjectStatus, snapshot: Snapshot, known: SyncKnowledge | None = None) -> ObjectStatus:
+def with_sync(found: ObjectStatus, snapshot: Snapshot, known: Knowledge | None = None) -> ObjectStatus:
     """The verdict on the whole object, from that on its other handlers."""
     if snapshot.terminating:
         return found
-    known, synced = known or SyncKnowledge(), SyncStatus.on(snapshot)
+    known, synced = known or Knowledge(), SyncStatus.on(snapshot)
     if synced and synced.api_version:  # it follows the operator at once, and progress only with its next write
         found = replace(found, api_version=synced.api_version)
     if synced and (synced.handlers or found.state is not ObjectState.UNHANDLED):
@@ -68,7 +68,7 @@ def with_sync(found: ObjectStatus, snapshot: Snapshot, known: SyncKnowledge | No
     return replace(found, state=state, handlers=found.handlers + owed, unchecked=(*found.unchecked, *unsure))
 
 
-def _with_answers(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot, known: SyncKnowledge) -> ObjectStatus:
+def _with_answers(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot, known: Knowledge) -> ObjectStatus:
     due = _outdated(synced, snapshot, known)
     states = {key: (HandlerState(each.state.value), each) for key, each in synced.handlers.items()}
     states |= {key: (HandlerState.SKIPPED, Attempts()) for key in synced.skipped}
@@ -97,7 +97,7 @@ def _with_answers(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot, k
     return replace(whole, problem="; ".join(filter(None, (whole.error, *notes)))) if notes else whole
 
 
-def _outdated(synced: SyncStatus, snapshot: Snapshot, known: SyncKnowledge) -> str | None:
+def _outdated(synced: SyncStatus, snapshot: Snapshot, known: Knowledge) -> str | None:
     """Why the handlers are to be asked again. It tells nothing of related objects to those who may not read them."""
     if not synced.is_about(snapshot):
         return _UNANSWERED
@@ -106,11 +106,11 @@ def _outdated(synced: SyncStatus, snapshot: Snapshot, known: SyncKnowledge) -> s
     return "a related object has changed" if _differs(synced.related, known) else None
 
 
-def _differs(recorded: Mapping[Pick, str], known: SyncKnowledge) -> bool:
+def _differs(recorded: Mapping[Pick, str], known: Knowledge) -> bool:
     return any(was != UNRECORDED and known.digests.get(pick, was) != was for pick, was in recorded.items())
 
 
-def _unchecked(synced: SyncStatus, known: SyncKnowledge) -> Iterator[str]:
+def _unchecked(synced: SyncStatus, known: Knowledge) -> Iterator[str]:
     if not synced.api_version:
         yield _TOO_OLD
     if synced.status == UNRECORDED:

@@ -12,14 +12,14 @@ from hookop.core.progress import Progress, Record, Skip, State
 from hookop.core.records import align, triggered
 from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
-from hookop.core.sync_verdict import SyncKnowledge, with_sync
+from hookop.core.sync_verdict import Knowledge, with_sync
 from hookop.core.trust import Doubt
 
 _UNASKED = "The delete handlers' filters have yet to say whether it needs a finalizer"
 
 
 def status_of(
-    body: Object, identity: Identity, declared: Sequence[Declared] | None = None, known: SyncKnowledge | None = None
+    body: Object, identity: Identity, declared: Sequence[Declared] | None = None, known: Knowledge | None = None
 ) -> ObjectStatus:
     """Whoever knows the `declared` handlers can also tell of those that an upgrade has added or dropped."""
     snapshot = Snapshot(body, identity)
@@ -38,7 +38,7 @@ def status_from(
     snapshot: Snapshot,
     progress: Progress | None,
     declared: Sequence[Declared] | None = None,
-    known: SyncKnowledge | None = None,
+    known: Knowledge | None = None,
 ) -> ObjectStatus:
     """Converged means that no handler is running or owed, and that the plan for this snapshot has no run."""
     if doubt := Doubt.of(snapshot, progress, declared):

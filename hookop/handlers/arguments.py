@@ -24,6 +24,12 @@ class Lazy:
         self.build = build
 
 
+class ByName(Lazy):
+    """An argument that goes only to a function that names it, never into `**kwargs`. An index of that name wins."""
+
+    __slots__ = ()
+
+
 class Arguments:
     """A name is looked up in `own`, then among those that every call has, then in `shared`."""
 
@@ -42,13 +48,17 @@ class Arguments:
 
     def __getitem__(self, name: str) -> Any:
         if name in self.own:
-            return value.build() if isinstance(value := self.own[name], Lazy) else value
+            if not isinstance(value := self.own[name], Lazy):
+                return value
+            return self._shared[name] if isinstance(value, ByName) and name in self._shared else value.build()
         return self._common[name](self) if name in self._common else self._shared[name]
 
     def for_signature(self, signature: Signature) -> dict[str, Any]:
         sources = (self.own, self._common, self._shared)
         if signature.wants_all:
-            given = {name: self[name] for source in sources for name in source if name not in signature.taken}
+            unnamed = {name for name, value in self.own.items() if isinstance(value, ByName)} - {*signature.names}
+            left_out = signature.taken | (unnamed - self._shared.keys())
+            given = {name: self[name] for source in sources for name in source if name not in left_out}
         else:
             given = {name: self[name] for name in signature.names if any(name in source for source in sources)}
         if signature.spec_model and "spec" in given and (model := signature.spec_model()):

@@ -3,9 +3,18 @@
 import importlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from enum import Enum
+from typing import Any, Final
 
 from hookop.core.documents import Path
+
+
+class Order(Enum):
+    WHEN_READY = "when ready"
+
+
+WHEN_READY: Final = Order.WHEN_READY
+"""In a sync handler's list: the children after it are applied only when those before it are ready."""
 
 
 def each(objects: Any) -> Iterator[Any]:

@@ -5,8 +5,8 @@ from hookop.handlers.declarations import Declaration
 from hookop.handlers.kinds import TRAITS, HandlerKind
 from hookop.handlers.signatures import describe
 
-# An index under one of these names would be hidden by the argument. `cache` gives way to it.
-_NO_INDEX_NAMES = TRAITS[HandlerKind.UPDATE].arguments - {"cache"}
+# An index under one of these names would be hidden by the argument. The later arguments give way to it.
+_NO_INDEX_NAMES = TRAITS[HandlerKind.UPDATE].arguments - {"cache", "client", "related"}
 
 
 class OperatorRegistry:

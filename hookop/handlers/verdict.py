@@ -10,7 +10,7 @@ from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectStatus
-from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.sync_verdict import Knowledge
 from hookop.core.verdict import status_from, status_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
@@ -25,21 +25,19 @@ class ReadsOthers:
     """By parent, the kinds of its children and related objects."""
 
 
-def operators_verdict(
-    body: Object, identity: Identity, handlers: ResourceHandlers, known: SyncKnowledge
-) -> ObjectStatus:
+def operators_verdict(body: Object, identity: Identity, handlers: ResourceHandlers, known: Knowledge) -> ObjectStatus:
     """`known`: what has been found out about the object's children and related objects."""
     return status_of(body, identity, handlers.changing, _with_declared(known, handlers, body))
 
 
 def operators_verdict_from(
-    snapshot: Snapshot, progress: Progress | None, handlers: ResourceHandlers, known: SyncKnowledge
+    snapshot: Snapshot, progress: Progress | None, handlers: ResourceHandlers, known: Knowledge
 ) -> ObjectStatus:
     """The same, for a caller that has read the object already."""
     return status_from(snapshot, progress, handlers.changing, _with_declared(known, handlers, snapshot.body))
 
 
-def _with_declared(known: SyncKnowledge, handlers: ResourceHandlers, body: Object) -> SyncKnowledge:
+def _with_declared(known: Knowledge, handlers: ResourceHandlers, body: Object) -> Knowledge:
     return replace(known, declared={each.id: matches_at_sight(each, body) for each in handlers.of(HandlerKind.SYNC)})
 
 

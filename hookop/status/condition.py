@@ -10,7 +10,7 @@ from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
 from hookop.core.steady import CONDITION
-from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.sync_verdict import Knowledge
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.verdict import operators_verdict
 from hookop.kube.client import timestamp
@@ -54,9 +54,7 @@ class Conditions:
         body, handlers = request.object, self._catalog.for_object(request.object)
         if handlers is None or handlers.resource not in self._kinds or request.report.gone:
             return await self._inner(request)
-        known = SyncKnowledge.among(
-            Snapshot(body, self._identity), _listed(request.attachments), _listed(request.related)
-        )
+        known = Knowledge.among(Snapshot(body, self._identity), _listed(request.attachments), _listed(request.related))
         found, present = operators_verdict(body, self._identity, handlers, known), _own(body)
         wanted = _wanted(found, body)
         outdated = not _says(present, wanted) and not (present is None and found.state is ObjectState.UNHANDLED)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
+from hookop.core.picks import Pick
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.sync_inputs import Pick
-from hookop.core.sync_verdict import SyncKnowledge, picks_to_check
+from hookop.core.sync_verdict import Knowledge, picks_to_check
 from hookop.kube import pages
 from hookop.kube.client import JSON, Client
 from hookop.kube.errors import ApiError, KubeError
@@ -73,7 +73,7 @@ class Fetcher:
         self._asked: Counter[Pick] = Counter()
         self._requests = self._bytes = 0
 
-    async def knowledge(self, parent: Object) -> SyncKnowledge:
+    async def knowledge(self, parent: Object) -> Knowledge:
         """Outside a listing, it raises KubeError where another try may help."""
         digests, unread = {}, {}
         for pick in picks_to_check(Snapshot(parent, self._identity)):
@@ -86,7 +86,7 @@ class Fetcher:
                 digests[pick] = self._digests[pick]
             else:
                 unread[pick] = self._unread[pick]
-        return SyncKnowledge(digests=digests, unread=unread)
+        return Knowledge(digests=digests, unread=unread)
 
     async def _check(self, pick: Pick) -> None:
         await asyncio.sleep(0)  # an admission request may have its turn

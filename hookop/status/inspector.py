@@ -14,7 +14,7 @@ from hookop.core.documents import Object, annotations_of
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
-from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.sync_verdict import Knowledge
 from hookop.core.verdict import status_of
 from hookop.errors import RequestError
 from hookop.handlers.catalog import ResourceHandlers
@@ -108,7 +108,7 @@ class Inspector:
     async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> ObjectReport:
         for tries in range(1, _TRIGGER_TRIES + 1):
             body = await self.read(namespace, name)
-            self._check_trigger(self._judge(body, SyncKnowledge()), ids)
+            self._check_trigger(self._judge(body, Knowledge()), ids)
             key = self.identity.keys(body).rerun
             rerun = Rerun.after(self._unseen(body), secrets.token_hex(6), ids)
             # Conditional on the trigger that it replaces, so that of two at once neither is lost.
@@ -128,7 +128,7 @@ class Inspector:
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RequestError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")
 
-    def _judge(self, body: Object, known: SyncKnowledge) -> ObjectReport:
+    def _judge(self, body: Object, known: Knowledge) -> ObjectReport:
         if self.handlers:
             return ObjectReport.of(self.resource, body, operators_verdict(body, self.identity, self.handlers, known))
         found = status_of(body, self.identity, known=known)
@@ -178,7 +178,7 @@ class Inspector:
         return None
 
     def _worth_a_look(self, body: Object, version: Resource) -> bool:
-        return self._version_for(body) != version or self._judge(body, SyncKnowledge()).settled
+        return self._version_for(body) != version or self._judge(body, Knowledge()).settled
 
     def _check_trigger(self, report: ObjectReport, ids: Sequence[str]) -> None:
         if report.state is ObjectState.UNREADABLE:

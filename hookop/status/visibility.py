@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import orjson
 
 from hookop.core.documents import Object, encode
+from hookop.core.picks import Pick
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
-from hookop.core.sync_inputs import Pick
 from hookop.errors import RequestError
 from hookop.handlers.verdict import ReadsOthers
 from hookop.kube.access import Permission

@@ -12,7 +12,7 @@ from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.sync_verdict import Knowledge
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Observer
 from hookop.handlers.verdict import operators_verdict_from
@@ -79,7 +79,7 @@ class Lag(Observer, Part):
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
         if resource not in self._resources:
             return
-        known = SyncKnowledge.among(snapshot, *self._fetched.pop(snapshot.uid, ((), ())))
+        known = Knowledge.among(snapshot, *self._fetched.pop(snapshot.uid, ((), ())))
         found = operators_verdict_from(snapshot, stored, self._resources[resource], known)
         tracked, now = self._tracked(resource, snapshot.uid), time.time()
         heard, tracked.heard = tracked.heard, None

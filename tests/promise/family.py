@@ -11,7 +11,7 @@ from hookop.children.owned import grouped, origin_of
 from hookop.controller.scope import WatchScope
 from hookop.core.documents import lookup, merged
 from hookop.core.snapshot import Snapshot
-from hookop.core.sync_verdict import SyncKnowledge
+from hookop.core.sync_verdict import Knowledge
 from hookop.protocol import RelatedRule
 from tests.promise.api_server import IDENTITY
 
@@ -71,7 +71,7 @@ class Family:
         return differs
 
     def knowledge(self, body):
-        return SyncKnowledge.among(Snapshot(body, IDENTITY), self.children, [self.secret])
+        return Knowledge.among(Snapshot(body, IDENTITY), self.children, [self.secret])
 
     def unmet(self, body):
         wanted = content(body["spec"], body.get("status"), self.secret)

@@ -14,8 +14,8 @@ import pytest
 import hookop
 from hookop.core import storage
 from hookop.core.baseline import Baseline
+from hookop.core.picks import Pick, Requirement
 from hookop.core.progress import Attempts, Progress, Record, Skip, State
-from hookop.core.sync_inputs import Pick, Requirement
 from hookop.core.sync_status import SyncStatus
 
 ROOT = Path(__file__).parents[2]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hookop.core.annotations import Identity
 from hookop.core.baseline import digest
+from hookop.core.codec import optional, present, strings, typed
 from hookop.core.documents import Object, TooDeepError, annotations_of, controller_of, encode_within_limit
 from hookop.core.essence import essence
 from hookop.core.steady import steady_status
-from hookop.core.storage import optional, present, typed
 
 
 class Requirement(NamedTuple):
@@ -81,18 +81,13 @@ class Pick:
             kind=typed(found["kind"], str),
             resource=typed(found["resource"], str),
             namespace=optional(found.get("namespace"), str),
-            names=texts(found.get("names", ())),
-            labels=tuple(Requirement(typed(key, str), typed(how, str), texts(values)) for key, how, values in labels),
-            within=texts(found.get("within", ())),
+            names=strings(found.get("names", [])),
+            labels=tuple(Requirement(typed(key, str), typed(how, str), strings(values)) for key, how, values in labels),
+            within=strings(found.get("within", [])),
             label_selector=typed(found.get("labelSelector", ""), str),
             field_selector=typed(found.get("fieldSelector", ""), str),
             owner=owner,
         )
-
-
-def texts(values: Iterable[Any]) -> tuple[str, ...]:
-    """Raises TypeError unless all are strings."""
-    return tuple(typed(each, str) for each in values)
 
 
 def is_child(body: Object, owner: str) -> bool:
