@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 
@@ -12,6 +12,7 @@ from hookop.core.progress import Attempts
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.signatures import Signature, validated
 from hookop.handlers.types import Body
+from hookop.kube.errors import KubeError
 from hookop.logs import ObjectLogger, log
 
 
@@ -28,6 +29,10 @@ class ByName(Lazy):
     """An argument that goes only to a function that names it, never into `**kwargs`. An index of that name wins."""
 
     __slots__ = ()
+
+
+def no_client(call: object) -> NoReturn:
+    raise KubeError("there is no client, as the operator has not logged in")
 
 
 class Arguments:

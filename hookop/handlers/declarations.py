@@ -140,7 +140,8 @@ class Declaration:
     def check_arguments(self, indices: Collection[str]) -> None:
         """Of the function, and of every function among its options."""
         early = self.traits.arguments - self.traits.not_for_filters
-        asked = [(self.signature, self.traits.arguments, f"{self.kind} handlers")]
+        own = self.traits.arguments | {"client"} if self.traits.has_client else self.traits.arguments
+        asked = [(self.signature, own, f"{self.kind} handlers")]
         asked += [(each, early, f"the filters of {self.kind} handlers") for each in self.filter.signatures]
         if isinstance(delay := self.schedule.initial_delay, Signature):
             asked.append((delay, early, "functions for initial_delay="))

@@ -20,7 +20,7 @@ from hookop.core.progress import Attempts, Progress, State, begun, failed, short
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.errors import DeclarationError, PermanentError
-from hookop.handlers.arguments import Arguments
+from hookop.handlers.arguments import Arguments, ByName, no_client
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_ctrl_c, is_own_failure, leaves_of
 from hookop.handlers.isolation import isolated
@@ -80,6 +80,8 @@ class Executor:
     memos: Memos = field(default_factory=Memos)
     shared: Mapping[str, Any] = field(default_factory=dict)
     """The arguments `cache` and the indices."""
+    client: Callable[["Call"], object] = no_client
+    """Makes a call's argument `client`."""
     threads: Threads = field(default_factory=Threads)
     redact: Sequence[Path] = ()
     observers: Sequence[Observer] = ()
@@ -199,6 +201,8 @@ class Call(Arguments):
         """The bare call: in a task if the function is async, otherwise in a thread."""
         signature, token = signature or self.declaration.signature, current_call.set(self)
         try:
+            if "client" in signature.names and "client" not in signature.defaulted and self._traits.has_client:
+                self.own["client"] = ByName(partial(self.executor.client, self))
             try:
                 call = partial(signature.fn, **self.for_signature(signature))
             except BaseException as error:

@@ -42,6 +42,8 @@ class Traits:
     arguments: frozenset[str]
     not_for_filters: frozenset[str] = frozenset()
     """Arguments that are known only once its filters have matched."""
+    has_client: bool = True
+    """The function may name `client`. Its filters never may."""
     pool: Pool = Pool.SHARED
     reasons: tuple[Reason, ...] = ()
     """Those for which the plan runs it. Only change handlers have any."""
@@ -136,10 +138,10 @@ TRAITS: Mapping[HandlerKind, Traits] = {
     HandlerKind.DAEMON: replace(_TIMER, pool=Pool.DAEMON, recurring=False),
     HandlerKind.VALIDATE: _ADMISSION,
     HandlerKind.MUTATE: _ADMISSION,
-    HandlerKind.STARTUP: _LIFECYCLE,
+    HandlerKind.STARTUP: replace(_LIFECYCLE, has_client=False),
     HandlerKind.READY: _LIFECYCLE,
     HandlerKind.CLEANUP: _LIFECYCLE,
-    HandlerKind.LOGIN: replace(_LIFECYCLE, pool=Pool.OWN),
+    HandlerKind.LOGIN: replace(_LIFECYCLE, pool=Pool.OWN, has_client=False),
     HandlerKind.PROBE: replace(_LIFECYCLE, pool=Pool.OWN, default_retries=1),  # whoever asks is waiting
 }
 

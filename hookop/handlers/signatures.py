@@ -33,6 +33,8 @@ class Signature:
     is_async: bool
     taken: frozenset[str] = frozenset()
     """Names that the caller fills by position."""
+    defaulted: frozenset[str] = frozenset()
+    """Names that have a value of their own, as a default or from a `partial`."""
     spec_model: Callable[[], Any] | None = field(default=None, compare=False)
     """Gives the pydantic model that `spec` is annotated with, or None."""
 
@@ -58,6 +60,7 @@ class Signature:
             required=required_names(fn, named),
             wants_all=rest is not None and uses_variable(fn, rest),
             is_async=is_async(fn),
+            defaulted=frozenset(parameter.name for parameter in named if parameter.default is not parameter.empty),
             spec_model=next((_model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
 
