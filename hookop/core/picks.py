@@ -9,6 +9,7 @@ from hookop.core.baseline import digest
 from hookop.core.codec import optional, present, strings, typed
 from hookop.core.documents import Object, TooDeepError, annotations_of, controller_of, encode_within_limit
 from hookop.core.essence import essence
+from hookop.core.kstatus import is_ready
 from hookop.core.steady import steady_status
 
 
@@ -42,6 +43,8 @@ class Pick:
     """With `label_selector`, what the operator has the API server filter the kind by."""
     owner: str | None = None
     """For children, their parent's uid."""
+    ready: tuple[str, ...] = ()
+    """The full names of the children that must be ready. The digest differs while one is not."""
 
     def selects(self, body: Object) -> bool:
         """`within` and the two selectors are for whoever fetches."""
@@ -56,7 +59,9 @@ class Pick:
 
     def digest(self, bodies: Iterable[Object], identity: Identity) -> str:
         """Of those of `bodies` that it selects."""
-        found = (body for body in bodies if self.selects(body))
+        found = [body for body in bodies if self.selects(body)]
+        if self.ready and not all(is_ready(body) for body in found if full_name(body) in self.ready):
+            return "not ready"
         return digest("", sorted(_of_child(body, identity) if self.owner else _of_related(body) for body in found))
 
     def dump(self) -> Object:
@@ -70,6 +75,7 @@ class Pick:
             within=self.within,
             labelSelector=self.label_selector,
             fieldSelector=self.field_selector,
+            ready=self.ready,
         )
 
     @classmethod
@@ -87,7 +93,12 @@ class Pick:
             label_selector=typed(found.get("labelSelector", ""), str),
             field_selector=typed(found.get("fieldSelector", ""), str),
             owner=owner,
+            ready=strings(found.get("ready", [])),
         )
+
+
+def full_name(body: Object) -> str:
+    return f"{body['metadata'].get('namespace') or ''}/{body['metadata']['name']}"
 
 
 def is_child(body: Object, owner: str) -> bool:

@@ -109,6 +109,7 @@ class Fetcher:
         if self._listing:
             # What is read for one parent's children serves any other's.
             everywhere = replace(pick, namespace=None, names=(), labels=(), owner=pick.owner and "any")
+            everywhere = replace(everywhere, ready=("any",) if pick.ready else ())
             here = replace(everywhere, namespace=pick.namespace)
             for whole, few in ((everywhere, 3 * _FEW), (here, _FEW))[: 2 if pick.namespace else 1]:
                 if whole not in self._collections and self._asked[whole] >= few:
@@ -153,7 +154,7 @@ class Fetcher:
             "fieldSelector": (pick.field_selector, *(pages.named(name).values() if name else ())),
         }
         query = {key: ",".join(filter(None, parts)) for key, parts in selectors.items() if any(parts)}
-        accept = pages.METADATA_ONLY if pick.owner else JSON
+        accept = pages.METADATA_ONLY if pick.owner and not pick.ready else JSON
         kind = {"apiVersion": pick.api_version, "kind": pick.kind}
         everywhere = WatchScope((), pick.within).watched_namespaces(resource)
         for namespace in [pick.namespace] if pick.namespace else everywhere:
