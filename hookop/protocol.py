@@ -156,6 +156,8 @@ class LoopOrders(Message):
     """The uids of the children to delete. Nothing else is deleted."""
     held: list[str] | None = None
     """The uids of the children to leave as they are, until the create handlers have given their results."""
+    waiting: list[str] | None = None
+    """What children that are left out of `attachments` wait for. Unless null, call when a child's readiness changes."""
     patch: Object | None = None
     """The sync handlers' merge patch to the object."""
     pick_again: bool = False

@@ -10,6 +10,7 @@ from hookop.children.drift import our_part
 from hookop.children.index import ChildIndex
 from hookop.children.inputs import children_record
 from hookop.children.notes import ChildNotes
+from hookop.children.order import needing_the_same
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
 from hookop.controller import triggers
 from hookop.controller.informers import Delta
@@ -18,6 +19,7 @@ from hookop.controller.writer import Writer
 from hookop.core.baseline import digest
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.essence import essence
+from hookop.core.kstatus import readiness
 from hookop.core.resources import Resource
 from hookop.core.sync_status import abridged
 from hookop.kube.access import Permission
@@ -49,6 +51,8 @@ class _Parent:
     """Rounds in a row that wrote something, with no edit between them but the sync handlers' own."""
     streak_for: str | None = None
     held_until: float = 0
+    follows_readiness: bool = False
+    """Its sync handlers have returned `WHEN_READY`, or are being asked and may."""
 
     def count(self, *, wrote: bool) -> None:
         self.streak = self.streak + 1 if wrote else 0
@@ -87,6 +91,7 @@ class ChildController(Part):
         """Add the object's children and related objects to the request."""
         owned, body = self._owned[key.resource], request.object
         parent = self._parents.setdefault(key, _Parent())
+        parent.follows_readiness = True
         if owned.related and not request.finalizing and (state := _state_of(body)) != parent.customized_for:
             rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
             kinds = {(kind.api_version, kind.plural): kind for kind in owned.related}
@@ -102,6 +107,8 @@ class ChildController(Part):
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
         body, orders, parent = request.object, reply.orders, self._parents.get(key)
         notes = ChildNotes(self._context.identity, body, reply)
+        if parent:
+            parent.follows_readiness = orders.waiting is not None
         if not (parent and (synced := notes.status)):
             return
         if orders.pick_again:
@@ -131,11 +138,12 @@ class ChildController(Part):
             if unapplied != synced.unapplied:
                 ObjectLogger(body).warning("%s", "; ".join(unapplied))
         awaited, record = [*children.awaited, *([_UNFETCHED] if orders.pick_again else [])], None
+        awaited += orders.waiting or ()
         if children.wrote and not unapplied:
             now = list(self._index.children(key, body, owned.children))
             after = ChildWriter(self._context, owned, self._children, body, now, orders.held, redacted=redacted)
             if not after.has_work(manifests, ()):
-                record = children_record(self._context, owned, body, now)
+                record = needing_the_same(children_record(self._context, owned, body, now), synced.children)
             elif not awaited:  # no digest of them as they should be exists yet for a reader to compare with
                 awaited = [_MEDDLED]
         unseen = owned.reads_children and record is not None and not awaited
@@ -165,8 +173,12 @@ class ChildController(Part):
         """A parent that does not read its children need not hear of a change that leaves one as it was applied."""
         old, new, identity = delta.old, delta.new, self._context.identity
         for key in filter(self._parents.get, self._owners(delta)):  # any other has its first turn still to come
-            always = self._owned[key.resource].reads_children
-            if always or not old or not new or our_part(old.body, identity) != our_part(new.body, identity):
+            if (
+                self._owned[key.resource].reads_children
+                or not (old and new)
+                or our_part(old.body, identity) != our_part(new.body, identity)
+                or (self._parents[key].follows_readiness and readiness(old.body) != readiness(new.body))
+            ):
                 yield key
 
     def _forget_deleted(self, delta: Delta) -> None:

@@ -9,6 +9,7 @@ from hookop.assembly import Context
 from hookop.children.creation import awaits_results
 from hookop.children.declarations import owned_kinds, sync_handlers
 from hookop.children.inputs import answered, could_pass_again, is_revertible
+from hookop.children.order import Gates, Release, needing
 from hookop.children.owned import origin_of, place_of, ungrouped
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
@@ -90,8 +91,12 @@ class SyncMiddleware(Part, ReadsOthers):
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(request.object)
             answer = await self._answer(run, request, reply)
+            if answer and answer.result.marks:
+                release = self._release(run, answer.result, request)
+                children_seen = needing(answer.status.children, release.ready)
+                answer = replace(answer, status=replace(answer.status, children=children_seen))
             self._record(run, answer, reply, has_change_handlers=bool(handlers.changing))
-        self._order(run, answer.result if answer else SyncResult(), reply)
+        self._order(run, answer.result if answer else SyncResult(), request, reply)
         return reply
 
     async def customize(self, request: CustomizeRequest, /) -> CustomizeReply:
@@ -144,7 +149,11 @@ class SyncMiddleware(Part, ReadsOthers):
         if pending.inputs != inputs:
             reply.resync_within(_SOON)
         # Metacontroller writes children after the annotation, which says that they are awaited.
-        if stored and request.report.acknowledges and _must_mark(stored, answer, run):
+        if (
+            stored
+            and request.report.acknowledges
+            and _must_mark(stored, answer, run, self._release(run, answer.result, request))
+        ):
             if pending.inputs == inputs:
                 _mark(snapshot, stored, reply)
                 pending.held = reply.orders.preparing = True
@@ -207,28 +216,34 @@ class SyncMiddleware(Part, ReadsOthers):
         for due in (outcome.due for outcome in result.outcomes.values() if outcome.due):
             reply.resync_within(max(due - now, _SOON))
 
-    def _order(self, run: SyncRun, result: SyncResult, reply: ReconcileReply) -> None:
-        body, orders = run.snapshot.body, reply.orders
-        reply.attachments = [manifest for each in result.manifests.values() for manifest in each]
+    def _release(self, run: SyncRun, result: SyncResult, request: ReconcileRequest) -> Release:
+        """By the children as they are now, which may be newer than those that a slow handler was shown."""
+        owned, own_loop = self._owned[run.target.resource], request.report.acknowledges
+        gates = Gates(run.snapshot.identity, owned, run.snapshot.body, run.children, sees_drift=own_loop)
+        return gates.release(result.manifests, result.marks)
+
+    def _order(self, run: SyncRun, result: SyncResult, request: ReconcileRequest, reply: ReconcileReply) -> None:
+        body, orders, release = run.snapshot.body, reply.orders, self._release(run, result, request)
+        reply.attachments = release.manifests
+        orders.waiting = [note for notes in release.waiting.values() for note in notes] if result.marks else None
         orders.patch = {key: part for key, part in result.patch.items() if merged(body, {key: part}) != body}
         orders.synced, orders.pick_again, orders.redacted = (
             bool(result.outcomes),
             result.unasked,
             bool(run.snapshot.redact),
         )
-        orders.prune, orders.held = run.fates(result)
+        orders.prune, orders.held = run.fates(result, release.waiting)
 
 
-def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun) -> bool:
+def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun, release: Release) -> bool:
     """Whether the answer writes something, while a revert could still make the stored annotation true again."""
     result, identity, body = answer.result, run.snapshot.identity, run.snapshot.body
     if not is_revertible(stored, answer.status):
         return False
     origins = {place_of(child): origin_of(child, identity) for child in run.children}
-    manifests = (manifest for each in result.manifests.values() for manifest in each)
     return (
-        any(origins.get(place_of(manifest)) != origin_of(manifest, identity) for manifest in manifests)
-        or any(run.fates(result)[0])
+        any(origins.get(place_of(manifest)) != origin_of(manifest, identity) for manifest in release.manifests)
+        or any(run.fates(result, release.waiting)[0])
         or merged(body, result.patch) != body
     )
 

@@ -1,6 +1,6 @@
 """One run of an object's sync handlers: what should exist, and what they want to read."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -30,6 +30,7 @@ from hookop.core.sync_status import SyncStatus
 from hookop.errors import PermanentError
 from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.execution import Call, Executor, Outcome
+from hookop.handlers.manifests import WHEN_READY
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
 from hookop.handlers.signatures import Function
@@ -46,6 +47,8 @@ class SyncResult:
     """Of the handlers whose filters match."""
     manifests: dict[str, list[Object]] = field(default_factory=dict)
     """Of those that returned a list. The children of all others stay as they are."""
+    marks: dict[str, list[int]] = field(default_factory=dict)
+    """Of those that returned `WHEN_READY`: how many manifests came before each."""
     patch: Object = field(default_factory=dict)
     unasked: bool = False
     """A handler was left out, because the related objects at hand were picked by other rules than its own."""
@@ -99,24 +102,24 @@ class SyncRun:
         reads = any(handler.declaration.signature.asks_for(["children"]) for handler in self.handlers)
         return reads and not self._uids() <= result.saw
 
-    def fates(self, result: SyncResult) -> tuple[list[str], list[str]]:
-        """The uids of the children to delete, and of those to leave as they are for now."""
+    def fates(self, result: SyncResult, waiting: Collection[str]) -> tuple[list[str], list[str]]:
+        """The uids of the children to delete, and of those to leave as they are for now. The `waiting` prune none."""
         parent, identity = self.snapshot.body, self.snapshot.identity
         wanted = {place_of(manifest) for each in result.manifests.values() for manifest in each}
-        unwanted = [c for c in self.children if place_of(c) not in wanted and self._may_go(c, result)]
+        unwanted = [c for c in self.children if place_of(c) not in wanted and self._may_go(c, result, waiting)]
         if not result.provisional:
             return [child["metadata"]["uid"] for child in unwanted], []
         inherited = [c for c in self.children if place_of(c) in wanted and is_inherited(parent, c, identity)]
         return [], [child["metadata"]["uid"] for child in (*unwanted, *inherited)]
 
-    def _may_go(self, child: Object, result: SyncResult) -> bool:
+    def _may_go(self, child: Object, result: SyncResult, waiting: Collection[str]) -> bool:
         # With no origin it only has a copy of the label, as when a handler passes its object's labels on.
         # One that an earlier parent left, and that is not returned, may be a copy or have been let go.
         parent, identity = self.snapshot.body, self.snapshot.identity
         ours = origin_of(child, identity) and not is_left_for(parent, child, identity)
         # One from a handler that has been renamed or removed may be any other's now, whether or not that one matches.
         judges = [maker] if (maker := self._maker_of(child)) else [h for h in self.handlers if h.kind_of(child)]
-        agreed = judges and all(handler.id in result.manifests for handler in judges)
+        agreed = judges and all(handler.id in result.manifests and handler.id not in waiting for handler in judges)
         return bool(ours and agreed) and not child["metadata"].get("deletionTimestamp")
 
     def _uids(self) -> frozenset[str]:
@@ -154,6 +157,8 @@ class SyncRun:
         result.patch = _combined(result.patch, patch)
         if returned is not None and returned is not _UNASKED:
             result.manifests[handler.id] = list(self._manifests(handler, returned, result))
+            if places := [at for at, each in enumerate(returned) if each is WHEN_READY]:
+                result.marks[handler.id] = [at - earlier for earlier, at in enumerate(places)]
 
     async def _rules_of(self, handler: SyncHandler, call: Call) -> dict[str, list[RelatedRule]]:
         rules: dict[str, list[RelatedRule]] = {}
@@ -187,7 +192,7 @@ class SyncRun:
             raise PermanentError(f"it must return a list of manifests or None, not {type(returned).__name__}")
         parent, identity = self.snapshot.body, self.snapshot.identity
         taken = {place_of(each) for manifests in result.manifests.values() for each in manifests}
-        for given in result_patch("", returned)["status"][""]:
+        for given in result_patch("", [each for each in returned if each is not WHEN_READY])["status"][""]:
             manifest = handler.checked(given, parent)
             if place_of(manifest) in taken:
                 raise PermanentError(f"{title_under(parent, manifest)} is returned twice")

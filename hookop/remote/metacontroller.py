@@ -124,6 +124,7 @@ class MetacontrollerAdapter(Part):
             updated = kind is not None and owned.children[kind] is not Strategy.ON_DELETE
             if child is None or (updated and origin_of(child, self._identity) != origin_of(manifest, self._identity)):
                 yield f"Metacontroller has not applied {title_under(parent, manifest)}"
+        yield from reply.orders.waiting or ()
         if reply.orders.held:
             yield HELD
         if reply.orders.pick_again:
