@@ -4,14 +4,11 @@ The rules are those of `Compute` in kubernetes-sigs/cli-utils, pkg/kstatus/statu
 """
 
 from collections.abc import Callable
-from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from hookop.core.documents import Object, lookup
 
-# For how long a new Pod may be unschedulable before that counts as a failure.
-_SCHEDULE_SECONDS = 15
 # What Kubernetes takes for a Deployment without a deadline. It gets no Progressing condition.
 _NO_DEADLINE = 2**31 - 1
 
@@ -45,8 +42,8 @@ class _MalformedError(Exception):
 _CURRENT, _IN_PROGRESS = Reading(Status.CURRENT), Reading(Status.IN_PROGRESS)
 
 
-def compute(body: Object, now: float | None = None) -> Reading:
-    """Without `now`, a Pod that cannot be scheduled has failed however new it is."""
+def compute(body: Object) -> Reading:
+    """It has no clock, so an unschedulable Pod has failed at once. kstatus gives it 15 seconds."""
     try:
         if _typed(body["metadata"], "deletionTimestamp", str):
             return Reading(Status.TERMINATING)
@@ -57,8 +54,7 @@ def compute(body: Object, now: float | None = None) -> Reading:
                 return _IN_PROGRESS
             if each[:2] == ("Stalled", "True"):
                 return Reading(Status.FAILED, each.reason)
-        kind = _kind(body)
-        return _pod(body, now) if kind == "/Pod" else _BY_KIND.get(kind, _by_ready_condition)(body)
+        return _BY_KIND.get(_kind(body), _by_ready_condition)(body)
     except _MalformedError:
         return Reading(Status.UNKNOWN)
 
@@ -130,7 +126,7 @@ def _daemon_set(body: Object) -> Reading:
     return _current_if(wanted != -1 and all(_number(body, f"status.{each}") >= wanted for each in counts))
 
 
-def _pod(body: Object, now: float | None) -> Reading:
+def _pod(body: Object) -> Reading:
     phase = _text(body, "status.phase")
     if phase in ("Succeeded", "Failed") or (phase == "Running" and _has(body, "Ready", "True")):
         return _CURRENT
@@ -141,9 +137,7 @@ def _pod(body: Object, now: float | None) -> Reading:
             return Reading(Status.FAILED, "CrashLoopBackOff")
     elif phase == "Pending":
         why = next((each.reason for each in _conditions(body) if each[:2] == ("PodScheduled", "False")), None)
-        created = _text(body, "metadata.creationTimestamp")
-        is_new = now is not None and created and now - datetime.fromisoformat(created).timestamp() < _SCHEDULE_SECONDS
-        if why == "Unschedulable" and not is_new:
+        if why == "Unschedulable":
             return Reading(Status.FAILED, why)
     elif phase:
         raise _MalformedError
@@ -180,6 +174,7 @@ _BY_KIND: dict[str, Callable[[Object], Reading]] = {
     **dict.fromkeys(("apps/DaemonSet", "extensions/DaemonSet"), _daemon_set),
     "apps/StatefulSet": _stateful_set,
     "batch/Job": _job,
+    "/Pod": _pod,
     "/Service": _service,
     "/PersistentVolumeClaim": lambda body: _current_if(_text(body, "status.phase") == "Bound"),
     "apiextensions.k8s.io/CustomResourceDefinition": _definition,
