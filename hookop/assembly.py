@@ -1,7 +1,7 @@
 """What the parts of an operator are made from, and how far a process has come with them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from hookop.controller.informers import Informers
@@ -12,6 +12,7 @@ from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
+from hookop.handlers.related import Picker
 from hookop.kube.client import Client
 from hookop.part import Part
 
@@ -33,6 +34,7 @@ class Context:
     executor: Executor
     informers: Informers
     queue: WorkQueue[Key]
+    picker: Picker = field(default_factory=Picker)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from hookop.handlers.signatures import Function, describe
 from hookop.handlers.subhandlers import register, subhandler
 
 __all__ = [
+    "change",
     "cleanup",
     "create",
     "daemon",
@@ -41,9 +42,14 @@ _F = TypeVar("_F", bound=Function)
 _Word = str | Marker | Callable[[Resource], bool]
 
 
-def create(*resource: _Word, **options: Unpack[_options.HandlerOptions]) -> Callable[[_F], _F]:
+def change(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Callable[[_F], _F]:
+    """Run for every object, and again whenever the essence, or `field`, or one of its inputs has changed."""
+    return _declare(HandlerKind.CHANGE, resource, options, _options.UpdateOptions)
+
+
+def create(*resource: _Word, **options: Unpack[_options.CreateOptions]) -> Callable[[_F], _F]:
     """Run for a new object, until it has succeeded once."""
-    return _declare(HandlerKind.CREATE, resource, options, _options.HandlerOptions)
+    return _declare(HandlerKind.CREATE, resource, options, _options.CreateOptions)
 
 
 def update(*resource: _Word, **options: Unpack[_options.UpdateOptions]) -> Callable[[_F], _F]:

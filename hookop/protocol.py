@@ -21,6 +21,11 @@ Grouped = dict[str, dict[str, Object]]
 """Objects by `Kind.apiVersion`, then by name."""
 
 
+def ungrouped(groups: Grouped | None) -> list[Object]:
+    """The keys differ with Metacontroller's hook version, so only the objects themselves are read."""
+    return [body for group in (groups or {}).values() for body in group.values()]
+
+
 class Strategy(StrEnum):
     """What is done with a child that differs from its manifest."""
 
@@ -161,7 +166,7 @@ class LoopOrders(Message):
     patch: Object | None = None
     """The sync handlers' merge patch to the object."""
     pick_again: bool = False
-    """A sync handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
+    """A handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
     redacted: bool = False
     """Parts of the object are secret, so the API server's complaints, which quote values, must not be shown."""
 
@@ -253,7 +258,7 @@ class WatchedKind(Named):
     children: list[ChildKind] = Field(default_factory=list)
     related: list[Named] = Field(default_factory=list)
     synced: bool = False
-    """It has sync handlers."""
+    """It has sync handlers, or handlers with `related=`."""
     reads_children: bool = True
     """One of them takes `children`, so any change to a child is a reason to call."""
 

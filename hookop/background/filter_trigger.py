@@ -20,6 +20,7 @@ from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
 # Every reconcile asks their filters. Those of the others judge one event, one review or one run of a parent.
 _ASKED_AGAIN = frozenset(
     {
+        HandlerKind.CHANGE,
         HandlerKind.CREATE,
         HandlerKind.UPDATE,
         HandlerKind.FIELD,

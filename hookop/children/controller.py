@@ -1,7 +1,7 @@
 """The controller's steps for children and related objects: show them to the reconciler, and carry out its reply."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hookop.assembly import Context
@@ -11,7 +11,7 @@ from hookop.children.index import ChildIndex
 from hookop.children.inputs import children_record
 from hookop.children.notes import ChildNotes
 from hookop.children.order import needing_the_same
-from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped, ungrouped
+from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped
 from hookop.controller import triggers
 from hookop.controller.informers import Delta
 from hookop.controller.store import Key
@@ -20,21 +20,20 @@ from hookop.core.baseline import digest
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.essence import essence
 from hookop.core.kstatus import readiness
-from hookop.core.resources import Resource
 from hookop.core.sync_status import abridged
 from hookop.kube.access import Permission
 from hookop.kube.errors import ApiError
 from hookop.kube.retry import backoff
 from hookop.logs import ObjectLogger
 from hookop.part import Part
-from hookop.protocol import Customize, CustomizeRequest, ReconcileReply, ReconcileRequest, RelatedRule
+from hookop.protocol import Customize, CustomizeRequest, ReconcileReply, ReconcileRequest, ungrouped
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 30.0
 # Children that wait for one another take a few writing rounds in a row; more than this is a loop.
 _CALM_ROUNDS = 10
 _PICK_AGAIN_SECONDS = 1.0
 _SOON = 0.05
-_UNFETCHED = "A sync handler waits for the related objects that it now picks"
+_UNFETCHED = "A handler waits for the related objects that it now picks"
 _UNSEEN = "A sync handler has yet to see its children as they now are"
 _MEDDLED = "A child has been changed or deleted since it was written"
 _RESTLESS = (
@@ -75,7 +74,7 @@ class ChildController(Part):
         for informer in self._children.values():
             triggers.connect(informer, self._concerned, context.queue)
         for informer in self._related.values():
-            triggers.connect(informer, self._readers, context.queue)
+            triggers.connect(informer, self._readers, context.queue, backlog=True)
         for kind in self._owned:
             informers.handled[kind].on_delta(self._forget_deleted)
 
@@ -92,7 +91,7 @@ class ChildController(Part):
         owned, body = self._owned[key.resource], request.object
         parent = self._parents.setdefault(key, _Parent())
         parent.follows_readiness = True
-        if owned.related and not request.finalizing and (state := _state_of(body)) != parent.customized_for:
+        if owned.related and (state := _state_of(body)) != parent.customized_for:
             rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
             kinds = {(kind.api_version, kind.plural): kind for kind in owned.related}
             if self._parents.get(key) is parent:  # it may have been deleted meanwhile
@@ -100,7 +99,9 @@ class ChildController(Part):
             parent.customized_for = state
         picks = self._readers.picks.get(key, ())
         request.attachments = grouped(body, self._index.children(key, body, owned.children))
-        request.related = grouped(body, (each for kind, rule in picks for each in self._picked(kind, rule)))
+        request.related = grouped(
+            body, (each for kind, rule in picks for each in self._related[kind].store.picked(rule))
+        )
         request.report.picked_by = [rule for kind, rule in picks if rule.namespace not in self._related[kind].skipped]
 
     async def after_reply(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
@@ -109,11 +110,11 @@ class ChildController(Part):
         notes = ChildNotes(self._context.identity, body, reply)
         if parent:
             parent.follows_readiness = orders.waiting is not None
-        if not (parent and (synced := notes.status)):
-            return
-        if orders.pick_again:
+        if parent and orders.pick_again:
             parent.customized_for = None
             reply.resync_within(_PICK_AGAIN_SECONDS)
+        if not (parent and (synced := notes.status)):
+            return
         owned, observed = self._owned[key.resource], ungrouped(request.attachments)
         redacted = orders.redacted or owned.has_secrets
         children = ChildWriter(self._context, owned, self._children, body, observed, orders.held, redacted=redacted)
@@ -159,16 +160,6 @@ class ChildController(Part):
         except ApiError as error:
             unapplied.append(f"The sync handlers' patch cannot be applied: {explained(error, redacted=redacted)}")
 
-    def _picked(self, kind: Resource, rule: RelatedRule) -> Iterable[Object]:
-        store = self._related[kind].store
-        if rule.names is not None and (rule.namespace or not kind.namespaced):
-            return filter(None, (store.read(rule.namespace, name) for name in rule.names))
-        if rule.label_selector and (groups := rule.label_selector.required()):
-            entries = filter(None, map(store.get, sorted(store.labelled(groups), key=_by_name)))
-        else:
-            entries = filter(None, (entry for _, entry in store.entries(rule.namespace)))
-        return (entry.body for entry in entries if rule.selects(entry.metadata))
-
     def _concerned(self, delta: Delta) -> Iterator[Key]:
         """A parent that does not read its children need not hear of a change that leaves one as it was applied."""
         old, new, identity = delta.old, delta.new, self._context.identity
@@ -184,10 +175,6 @@ class ChildController(Part):
     def _forget_deleted(self, delta: Delta) -> None:
         if delta.new is None and self._parents.pop(delta.key, None) is not None:
             self._readers.follow(delta.key, ())
-
-
-def _by_name(key: Key) -> tuple[str, str]:
-    return key.namespace or "", key.name
 
 
 def _state_of(body: Object) -> str | None:

@@ -1,8 +1,13 @@
-"""Whether create handlers have yet to give their results, without which a sync handler may return too little."""
+"""Whether change handlers have yet to give the results that a sync handler goes by."""
 
+from hookop.children.sync import SyncRun
 from hookop.core import storage
+from hookop.core.input_verdict import waiting_note
+from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Record
 from hookop.core.snapshot import Snapshot
+from hookop.core.verdict import status_from
+from hookop.handlers.catalog import ResourceHandlers
 from hookop.protocol import ReconcileReply
 
 
@@ -18,6 +23,21 @@ def awaits_results(snapshot: Snapshot, reply: ReconcileReply, *, draining: bool)
     # The results in this very reply may be what a skipped handler's filter waits for.
     just_ran = before is None or before.keys() != after.keys()
     return any(just_ran or not record.skipped for record in after.values())
+
+
+def held_up(run: SyncRun, handlers: ResourceHandlers, reply: ReconcileReply, *, draining: bool) -> dict[str, str]:
+    """Rule 15: the sync handlers that `after=` holds up once the reconciler's reply is stored, each with why."""
+    snapshot, waits = run.snapshot, {each.id: ids for each, ids in handlers.sync_waits.items()}
+    try:
+        stored = storage.load_own(reply.annotations.get(snapshot.keys.progress, snapshot.progress_text), snapshot.uid)
+    except storage.UnreadableProgressError:
+        stored, draining = None, True
+    if stored is None or stored.progress.ignored:  # none of them matches, unless they have yet to be heard
+        unheard = reply.resync_after_seconds or draining
+        return {key: f"it waits for {' and '.join(ids)}" for key, ids in waits.items() if unheard}
+    found = status_from(snapshot, stored.progress, handlers.changing, Knowledge.among(snapshot, (), run.related))
+    by_id = {each.id: each for each in reversed(found.handlers)}  # a sync handler, listed last, may share an id
+    return {key: note for key, ids in waits.items() if (note := waiting_note(ids, by_id))}
 
 
 def _owing(text: str | None, uid: str) -> dict[str, Record] | None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, is_of, title_under
 from hookop.core.documents import Object
-from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.core.resources import Resource, Selector
 from hookop.errors import DeclarationError, PermanentError
-from hookop.handlers.arguments import OBJECT_NAMES
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.declarations import Declaration, suggestion
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import OperatorRegistry, declared
-from hookop.handlers.signatures import Signature, describe
+from hookop.handlers.related import Picker
+from hookop.handlers.signatures import describe
 from hookop.protocol import Strategy
 
 # The server's own, which a manifest has only if it was copied from a live object.
@@ -36,40 +36,21 @@ def declared_children(declaration: Declaration) -> dict[str, Strategy]:
     return {word: Strategy(name) for word, name in strategies.items()}
 
 
-def declared_related(declaration: Declaration) -> dict[str, Signature]:
-    given = declaration.related or {}
-    if not isinstance(given, Mapping) or not all(isinstance(k, str) and callable(fn) for k, fn in given.items()):
-        raise _wrong(declaration, "related= maps kinds to functions, as in {'secrets': lambda spec: spec['secret']}")
-    pickers = {word: Signature.of(fn) for word, fn in given.items()}
-    for word, picker in pickers.items():
-        if unknown := [name for name in picker.required if name not in OBJECT_NAMES]:
-            hint = suggestion(unknown[0], OBJECT_NAMES)
-            raise _wrong(declaration, f"the function for related {word} gets no argument named {unknown[0]!r}.{hint}")
-    return pickers
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class SyncHandler:
     """A declaration on one kind, with its kinds by the words that it used for them."""
 
     declaration: Declaration
     children: Mapping[str, tuple[Resource, Strategy]]
-    related: Mapping[str, tuple[Resource, Signature]]
 
     @classmethod
-    def of(cls, declaration: Declaration, parent: Resource, served: Sequence[Resource]) -> "SyncHandler":
-        def resolve(word: str) -> Resource:
-            try:
-                return Selector.parse(word).select(served)[0]
-            except (AmbiguousResourceError, TypeError) as error:
-                raise _wrong(declaration, str(error)) from None
-
-        children = {word: (resolve(word), strategy) for word, strategy in declared_children(declaration).items()}
+    def of(cls, declaration: Declaration, parent: Resource, picker: Picker) -> "SyncHandler":
+        declared = declared_children(declaration).items()
+        children = {word: (picker.kind(word, declaration), strategy) for word, strategy in declared}
         for kind, _ in children.values():
             if parent.namespaced and not kind.namespaced:
                 raise _wrong(declaration, f"{parent} are namespaced, so they cannot own {kind}, which are not")
-        related = {word: (resolve(word), picker) for word, picker in declared_related(declaration).items()}
-        return cls(declaration, children, related)
+        return cls(declaration, children)
 
     @property
     def id(self) -> str:
@@ -111,15 +92,15 @@ class SyncHandler:
 
 def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
     """Each child kind and related kind with its verbs. It takes no cluster, and checks the declarations."""
-    for declaration in declared(registry, HandlerKind.SYNC):
+    for declaration in declared(registry):
         yield from ((Selector.parse(word), CHILD_VERBS) for word in declared_children(declaration))
-        yield from ((Selector.parse(word), RELATED_VERBS) for word in declared_related(declaration))
+        yield from ((Selector.parse(word), RELATED_VERBS) for word in declaration.related)
 
 
-def sync_handlers(catalog: Catalog, served: Sequence[Resource]) -> dict[Resource, list[SyncHandler]]:
-    """No kind that they name may be missing from `served`."""
+def sync_handlers(catalog: Catalog, picker: Picker) -> dict[Resource, list[SyncHandler]]:
+    """Every kind that they name must be served."""
     return {
-        handlers.resource: [SyncHandler.of(declaration, handlers.resource, served) for declaration in declarations]
+        handlers.resource: [SyncHandler.of(declaration, handlers.resource, picker) for declaration in declarations]
         for handlers in catalog
         if (declarations := handlers.of(HandlerKind.SYNC))
     }
@@ -132,7 +113,18 @@ def missing_kinds(registry: OperatorRegistry, served: Sequence[Resource]) -> lis
     return [*Catalog.of(registry, served).missing, *needed]
 
 
-def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds:
+def owned_kinds(catalog: Catalog, picker: Picker) -> dict[Resource, OwnedKinds]:
+    """For each kind whose handlers own or read others."""
+    syncing, found = sync_handlers(catalog, picker), {}
+    for handlers in catalog:
+        parent = handlers.resource
+        related = [picker.kind(word, each) for each in handlers.declarations for word in each.related]
+        if related or parent in syncing:
+            found[parent] = _owned_by(parent, syncing.get(parent, ()), list(dict.fromkeys(related)))
+    return found
+
+
+def _owned_by(parent: Resource, handlers: Sequence[SyncHandler], related: Sequence[Resource]) -> OwnedKinds:
     children: dict[Resource, Strategy] = {}
     for place, handler in enumerate(handlers):
         if any(other.id == handler.id for other in handlers[:place]):
@@ -140,7 +132,6 @@ def owned_kinds(parent: Resource, handlers: Sequence[SyncHandler]) -> OwnedKinds
         for kind, strategy in handler.children.values():
             if children.setdefault(kind, strategy) is not strategy:
                 raise _wrong(handler.declaration, f"{parent} already update their {kind} by {children[kind]}")
-    related = list(dict.fromkeys(kind for each in handlers for kind, _ in each.related.values()))
     reads_children = any(each.declaration.signature.asks_for(["children"]) for each in handlers)
     return OwnedKinds(parent, children, related, reads_children)
 

@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hookop.assembly import Context
-from hookop.children.creation import awaits_results
+from hookop.children.creation import awaits_results, held_up
 from hookop.children.declarations import owned_kinds, sync_handlers
 from hookop.children.inputs import answered, could_pass_again, is_revertible
 from hookop.children.order import Gates, Release, needing
-from hookop.children.owned import origin_of, place_of, ungrouped
+from hookop.children.owned import origin_of, place_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
 from hookop.core.churn import Churn
@@ -23,7 +23,16 @@ from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import ReadsOthers
 from hookop.part import Part
-from hookop.protocol import CustomizeReply, CustomizeRequest, Reconcile, ReconcileReply, ReconcileRequest, applied
+from hookop.protocol import (
+    CustomizeReply,
+    CustomizeRequest,
+    Reconcile,
+    ReconcileReply,
+    ReconcileRequest,
+    applied,
+    ungrouped,
+)
+from hookop.reconciler.related import rules_for
 
 # With the reconciler's own 2 s, still well inside the 10 that a caller over HTTP waits.
 _PATIENCE = 2.0
@@ -53,14 +62,12 @@ class _PendingSync:
 
 
 class SyncMiddleware(Part, ReadsOthers):
-    def __init__(
-        self, context: Context, inner: Reconcile, served: Sequence[Resource], wakes: Callable[[Resource, Object], int]
-    ) -> None:
+    def __init__(self, context: Context, inner: Reconcile, wakes: Callable[[Resource, Object], int]) -> None:
         """`wakes` counts the changes to what an object's filters have read."""
         self._context, self._inner, self._wakes = context, inner, wakes
-        self._handlers = sync_handlers(context.catalog, served)
-        self.owned = [owned_kinds(parent, each) for parent, each in self._handlers.items()]
-        self._owned = {each.parent: each for each in self.owned}
+        self._handlers = sync_handlers(context.catalog, context.picker)
+        self._owned = owned_kinds(context.catalog, context.picker)
+        self.owned = list(self._owned.values())
         self.kinds_read = {each.parent: [*each.children, *each.related] for each in self.owned}
         self._churn: Churn[Pick | None] = Churn()
         self._pending: dict[str, _PendingSync] = {}
@@ -90,6 +97,8 @@ class SyncMiddleware(Part, ReadsOthers):
         answer = None
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(request.object)
+            if handlers.sync_waits:
+                run = replace(run, waiting=held_up(run, handlers, reply, draining=self._draining))
             answer = await self._answer(run, request, reply)
             if answer and answer.result.marks:
                 release = self._release(run, answer.result, request)
@@ -100,10 +109,13 @@ class SyncMiddleware(Part, ReadsOthers):
         return reply
 
     async def customize(self, request: CustomizeRequest, /) -> CustomizeReply:
-        handlers = self._context.catalog.for_object(request.parent)
-        if not handlers or handlers.resource not in self._handlers or not self._context.scope.covers(request.parent):
+        context, body = self._context, request.parent
+        if not ((handlers := context.catalog.for_object(body)) and context.scope.covers(body)):
             return CustomizeReply()
-        return CustomizeReply(related_resources=await self._run(handlers.resource, request.parent, [], []).picks())
+        rules = rules_for(context.executor, context.picker, handlers, body) if handlers.picking else []
+        if handlers.resource in self._handlers and not body["metadata"].get("deletionTimestamp"):
+            rules += await self._run(handlers.resource, body, [], []).picks()
+        return CustomizeReply(related_resources=list({rule.model_dump_json(): rule for rule in rules}.values()))
 
     async def drain(self) -> None:
         self._draining = True
@@ -116,13 +128,13 @@ class SyncMiddleware(Part, ReadsOthers):
         context, executor = self._context, self._context.executor
         snapshot = Snapshot(body, context.identity, executor.redact)
         target = executor.target(resource, body, *children, *related)
-        return SyncRun(executor, self._handlers[resource], snapshot, target, context.scope.covers, children, related)
+        return SyncRun(executor, self._handlers[resource], snapshot, target, context.picker, children, related)
 
     async def _answer(self, run: SyncRun, request: ReconcileRequest, reply: ReconcileReply) -> _Answer | None:
         """One run per object at a time. A slow one is collected by a later call, so it outlives any timeout."""
         snapshot, others = run.snapshot, (*run.children, *run.related)
         uid, wakes = snapshot.uid, self._wakes(run.target.resource, request.object)
-        inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes
+        inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes, run.waiting
         if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
             pending = None
         if pending is None:
@@ -168,7 +180,7 @@ class SyncMiddleware(Part, ReadsOthers):
             )
             await run.executor.threads.line.wait(asyncio.get_running_loop().create_future(), backlog=backlog)
         result = await run.result(request.report)
-        return _Answer(result, await answered(self._context, self._owned[run.target.resource], run, result, request))
+        return _Answer(result, answered(self._context, self._owned[run.target.resource], run, result, request))
 
     def _keep(self, uid: str, pending: _PendingSync, reply: ReconcileReply) -> None:
         self._pending.setdefault(uid, pending)
@@ -229,7 +241,7 @@ class SyncMiddleware(Part, ReadsOthers):
         orders.patch = {key: part for key, part in result.patch.items() if merged(body, {key: part}) != body}
         orders.synced, orders.pick_again, orders.redacted = (
             bool(result.outcomes),
-            result.unasked,
+            orders.pick_again or result.unasked,
             bool(run.snapshot.redact),
         )
         orders.prune, orders.held = run.fates(result, release.waiting)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object, annotations_of, controller_of, lookup
+from hookop.core.documents import Object, annotations_of, controller_of, lookup, name_under
 from hookop.core.resources import Resource
 from hookop.protocol import Grouped, Strategy
 
@@ -16,7 +16,7 @@ HELD = "Some children stay as they are until the create handlers have succeeded"
 
 @dataclass(frozen=True, slots=True)
 class OwnedKinds:
-    """The kinds that one kind's sync handlers own and read."""
+    """The kinds that one kind's handlers own and read."""
 
     parent: Resource
     children: Mapping[Resource, Strategy] = field(default_factory=dict)
@@ -99,12 +99,6 @@ def place_of(body: Object) -> tuple[str, str, str | None, str]:
     return body["apiVersion"], body["kind"], body["metadata"].get("namespace") or None, body["metadata"]["name"]
 
 
-def name_under(parent: Object, body: Object) -> str:
-    """`name`, or `namespace/name` outside the parent's namespace."""
-    namespace, name = body["metadata"].get("namespace"), str(body["metadata"]["name"])
-    return f"{namespace}/{name}" if namespace and namespace != parent["metadata"].get("namespace") else name
-
-
 def title_under(parent: Object, body: Object) -> str:
     return f"{body['kind']} {name_under(parent, body)}"
 
@@ -114,11 +108,6 @@ def grouped(parent: Object, bodies: Iterable[Object]) -> Grouped:
     for body in bodies:
         groups.setdefault(f"{body['kind']}.{body['apiVersion']}", {})[name_under(parent, body)] = body
     return groups
-
-
-def ungrouped(groups: Grouped | None) -> list[Object]:
-    """The keys differ with Metacontroller's hook version, so only the objects themselves are read."""
-    return [body for group in (groups or {}).values() for body in group.values()]
 
 
 def applied_fields(child: Object, identity: Identity) -> Object:

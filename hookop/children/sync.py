@@ -1,11 +1,9 @@
 """One run of an object's sync handlers: what should exist, and what they want to read."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
-
-from pydantic import ValidationError
 
 from hookop.children.declarations import SyncHandler
 from hookop.children.owned import (
@@ -13,7 +11,6 @@ from hookop.children.owned import (
     is_inherited,
     is_left_for,
     is_of,
-    name_under,
     origin_key,
     origin_of,
     place_of,
@@ -21,7 +18,7 @@ from hookop.children.owned import (
 )
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
-from hookop.core.documents import Object
+from hookop.core.documents import Object, name_under
 from hookop.core.essence import scope
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
@@ -33,6 +30,7 @@ from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.manifests import WHEN_READY
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
+from hookop.handlers.related import Choice, Picker, related_argument
 from hookop.handlers.signatures import Function
 from hookop.handlers.types import Body, without_bookkeeping
 from hookop.protocol import LoopReport, RelatedRule
@@ -50,6 +48,7 @@ class SyncResult:
     marks: dict[str, list[int]] = field(default_factory=dict)
     """Of those that returned `WHEN_READY`: how many manifests came before each."""
     patch: Object = field(default_factory=dict)
+    choices: list[Choice] = field(default_factory=list)
     unasked: bool = False
     """A handler was left out, because the related objects at hand were picked by other rules than its own."""
     saw: frozenset[str] = frozenset()
@@ -64,19 +63,20 @@ class SyncRun:
     handlers: Sequence[SyncHandler]
     snapshot: Snapshot
     target: HandlerObject
-    covers: Callable[[Object], bool]
-    """Whether an object lies in the namespaces that are watched."""
+    picker: Picker
     children: Sequence[Object]
     related: Sequence[Object]
     awaits_results: bool = False
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """For the handlers that `after=` holds up, why."""
 
     async def picks(self) -> list[RelatedRule]:
         """A failure is not reported here: `result` meets it again, or finds its rules missing from these."""
         rules: list[RelatedRule] = []
         for handler in self.handlers:
-            if handler.related and (call := self._matching(handler)):
-                found = (await call.attempt(work=partial(self._rules_of, handler, call))).result or {}
-                rules += [rule for each in found.values() for rule in each]
+            if handler.declaration.related and (call := self._matching(handler)):
+                found = (await call.attempt(work=partial(self._choices_of, handler, call))).result
+                rules += [each.rule for each in found or ()]
         return rules
 
     async def result(self, report: LoopReport) -> SyncResult:
@@ -86,8 +86,14 @@ class SyncRun:
         for handler in self.handlers:
             if (call := self._matching(handler)) is None:
                 continue
+            if why := self.waiting.get(handler.id):
+                result.outcomes[handler.id] = Attempts(error=why)
+                continue
             call.attempts = (before := earlier.get(handler.id)) or Attempts()
-            keep, work = partial(self._keep, handler, report, result), partial(self._ask, handler, call, picked_by)
+            keep, work = (
+                partial(self._keep, handler, report, result),
+                partial(self._ask, handler, call, picked_by, result),
+            )
             outcome = await call.attempt(keep, work)
             if outcome.result is _UNASKED:
                 result.outcomes[handler.id], result.unasked = Attempts(), True
@@ -134,20 +140,19 @@ class SyncRun:
         maker = origin_of(child, self.snapshot.identity).partition(":")[2]
         return next((handler for handler in self.handlers if handler.id == maker), None)
 
-    async def _ask(self, handler: SyncHandler, call: Call, picked_by: Sequence[RelatedRule]) -> Any:
-        rules = await self._rules_of(handler, call)
-        if any(rule not in picked_by for each in rules.values() for rule in each):
+    async def _ask(self, handler: SyncHandler, call: Call, picked_by: Sequence[RelatedRule], result: SyncResult) -> Any:
+        choices = await self._choices_of(handler, call)
+        if any(each.rule not in picked_by for each in choices):
             return _UNASKED  # it would take an object that was never fetched for one that does not exist
+        result.choices += choices
 
         def children() -> Object:
             own = [child for child in self.children if self._maker_of(child) in (handler, None)]
             return {word: self._by_name(kind, own) for word, (kind, _) in handler.children.items()}
 
-        def picked(word: str) -> list[Object]:
-            return [body for body in self.related if any(rule.selects(body["metadata"]) for rule in rules[word])]
-
         call.own["children"] = Lazy(children)
-        call.own["related"] = Lazy(lambda: {w: self._by_name(k, picked(w)) for w, (k, _) in handler.related.items()})
+        words = handler.declaration.related
+        call.own["related"] = Lazy(lambda: related_argument(self.snapshot.body, words, choices, self.related))
         signature = handler.declaration.signature
         returned = await call.invoke(replace(signature, fn=partial(_run_through, signature.fn)))
         return list(returned) if isinstance(returned, Iterator) else returned  # as an async function may return
@@ -160,32 +165,9 @@ class SyncRun:
             if places := [at for at, each in enumerate(returned) if each is WHEN_READY]:
                 result.marks[handler.id] = [at - earlier for earlier, at in enumerate(places)]
 
-    async def _rules_of(self, handler: SyncHandler, call: Call) -> dict[str, list[RelatedRule]]:
-        rules: dict[str, list[RelatedRule]] = {}
-        for word, (kind, picker) in handler.related.items():
-            picked = await call.invoke(picker)
-            picks = picked if isinstance(picked, list | tuple | set) else [picked]
-            rules[word] = [self._rule(word, kind, pick) for pick in picks if not _is_nothing(pick)]
-        return rules
-
-    def _rule(self, word: str, kind: Resource, pick: Any) -> RelatedRule:
-        if not isinstance(pick, str | Mapping):
-            raise PermanentError(f"related {word}: give a name or a mapping, not {type(pick).__name__}")
-        fields = {"names": [pick]} if isinstance(pick, str) else dict(pick)
-        namespace = fields.pop("namespace", self.snapshot.body["metadata"].get("namespace"))
-        fixed = {
-            "apiVersion": kind.api_version,
-            "resource": kind.plural,
-            "namespace": namespace if kind.namespaced else None,
-        }
-        try:
-            rule = RelatedRule.model_validate(fields | fixed)
-        except ValidationError as error:
-            problem = error.errors(include_input=False)[0]
-            raise PermanentError(f"related {word}: {' '.join([*map(str, problem['loc']), problem['msg']])}") from None
-        if not self.covers({"metadata": {"namespace": rule.namespace}}):
-            raise PermanentError(f"related {word}: the operator does not watch the namespace {rule.namespace}")
-        return rule
+    async def _choices_of(self, handler: SyncHandler, call: Call) -> list[Choice]:
+        returned = {word: await call.invoke(picker) for word, picker in handler.declaration.related.items()}
+        return self.picker.choices(handler.declaration, self.snapshot.body, returned)
 
     def _manifests(self, handler: SyncHandler, returned: Any, result: SyncResult) -> Iterator[Object]:
         if not isinstance(returned, list | tuple):
@@ -196,7 +178,7 @@ class SyncRun:
             manifest = handler.checked(given, parent)
             if place_of(manifest) in taken:
                 raise PermanentError(f"{title_under(parent, manifest)} is returned twice")
-            if not self.covers(manifest):
+            if not self.picker.covers(manifest):
                 raise PermanentError(
                     f"{title_under(parent, manifest)} is in a namespace that the operator does not watch"
                 )
@@ -233,11 +215,6 @@ def _counted(before: Attempts | None, outcome: Outcome, now: float) -> Attempts:
         return outcome.attempts
     early = outcome.failure.delay is not None and before.waits(now)
     return before if early or before.state is outcome.attempts.state is State.FAILED else outcome.attempts
-
-
-def _is_nothing(pick: Any) -> bool:
-    """On the wire an empty list of names would mean every object."""
-    return pick in (None, "") or (isinstance(pick, Mapping) and "names" in pick and not pick["names"])
 
 
 def _is_mark(key: str) -> bool:

@@ -8,6 +8,7 @@ import orjson
 
 from hookop.core.documents import Object, controller_of, encode_cut, version_of
 from hookop.core.resources import Resource
+from hookop.protocol import RelatedRule
 
 
 class Key(NamedTuple):
@@ -113,6 +114,16 @@ class Store:
 
     def read_all(self, namespace: str | None) -> Iterator[Object]:
         return (entry.body for _, entry in self.entries(namespace))
+
+    def picked(self, rule: RelatedRule) -> Iterator[Object]:
+        if rule.names is not None and (rule.namespace or not self._resource.namespaced):
+            return filter(None, (self.read(rule.namespace, name) for name in rule.names))
+        if rule.label_selector and (groups := rule.label_selector.required()):
+            keys = sorted(self.labelled(groups), key=lambda key: (key.namespace or "", key.name))
+            entries = filter(None, map(self.get, keys))
+        else:
+            entries = filter(None, (entry for _, entry in self.entries(rule.namespace)))
+        return (entry.body for entry in entries if rule.selects(entry.metadata))
 
     def put(self, key: Key, entry: Entry | None) -> None:
         for by, index in self._indexes:

@@ -12,10 +12,12 @@ Trigger = Callable[[Delta], Iterable[Key]]
 Picks = Sequence[tuple[Resource, RelatedRule]]
 
 
-def connect(informer: Informer, trigger: Trigger, queue: WorkQueue[Key]) -> None:
+def connect(informer: Informer, trigger: Trigger, queue: WorkQueue[Key], *, backlog: bool = False) -> None:
+    """`backlog`: one change may concern thousands, and edits should not wait for them."""
+
     def enqueue(delta: Delta) -> None:
         for key in trigger(delta):
-            queue.add(key, backlog=delta.origin is Origin.FIRST_LIST)
+            queue.add(key, backlog=backlog or delta.origin is Origin.FIRST_LIST)
 
     informer.on_delta(enqueue)
 

@@ -1,9 +1,12 @@
 """What the rules need to know about handlers."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hookop.core.documents import Path
+from hookop.core.picks import Pick
 
 
 class Reason(StrEnum):
@@ -13,6 +16,28 @@ class Reason(StrEnum):
     UPDATE = "update"
     DELETE = "delete"
     RESUME = "resume"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dependencies:
+    """What a handler's options add to its scope."""
+
+    revision: str | None = None
+    after: tuple[str, ...] = ()
+    waits_for: tuple[str, ...] = ()
+    """Those of `after`, and all that they wait for."""
+    has_related: bool = False
+    every: float | None = None
+
+
+class Picked(NamedTuple):
+    """What a handler's `related=` makes of one snapshot."""
+
+    digests: Mapping[Pick, str] | None
+    """None where one of its functions failed, or the objects are not at hand."""
+    fetched: bool = True
+    reads_status: bool = False
+    outside: tuple[str, ...] = ()
 
 
 class Declared(Protocol):
@@ -46,9 +71,24 @@ class Declared(Protocol):
     def guards(self) -> bool:
         """It needs the finalizer where its filters match."""
 
+    @property
+    def catches_up(self) -> bool:
+        """`on.change`: it is owed to objects that are older than it."""
+
+    @property
+    def eager(self) -> bool:
+        """Its updates do not wait for creation to finish, as when creation waits for them."""
+
+    @property
+    def depends(self) -> Dependencies | None: ...
+
+    @property
+    def cleanup_depends(self) -> Dependencies | None:
+        """As a delete handler."""
+
 
 class Filters(Protocol):
-    """The handlers' filters, as they judge one snapshot."""
+    """The handlers' filters and the functions in their `related=`, as they judge one snapshot."""
 
     def select(self, handler: Any, reason: Reason, old: Any) -> bool:
         """`labels`, `annotations` and `when`. A handler that they leave out keeps its place."""
@@ -66,3 +106,5 @@ class Filters(Protocol):
         """The arguments that may decide `select` and that the object does not hold."""
 
     def need_finalizer(self, handler: Any) -> bool: ...
+
+    def pick(self, handler: Any, reason: Reason) -> Picked: ...

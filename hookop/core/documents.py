@@ -74,6 +74,12 @@ def annotations_of(document: Mapping[str, Any]) -> dict[str, str]:
     return document["metadata"].get("annotations") or {}
 
 
+def name_under(parent: Object, body: Object) -> str:
+    """`name`, or `namespace/name` outside the parent's namespace."""
+    namespace, name = body["metadata"].get("namespace"), str(body["metadata"]["name"])
+    return f"{namespace}/{name}" if namespace and namespace != parent["metadata"].get("namespace") else name
+
+
 def controller_of(body: Object) -> Object | None:
     return next((owner for owner in body["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
 
@@ -171,3 +177,10 @@ def _cut(text: bytes) -> bytes:
                 start = token.end()
             depth -= 1
     return b"".join([*kept, text[start:]]) if depth < 2 * MAX_DEPTH else text  # which fails again
+
+
+def replacing(old: Any, new: Any) -> Any:
+    """The merge patch that leaves `new` in place of `old`, and nothing of `old`."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return dict.fromkeys(old) | {key: replacing(old.get(key), value) for key, value in new.items()}

@@ -8,6 +8,7 @@ from typing import Any
 from hookop.core.declarations import Reason
 from hookop.core.plan import Plan, Run
 from hookop.core.progress import Attempts, Progress, Record, State
+from hookop.core.records import attempting, counted
 from hookop.core.snapshot import Snapshot
 
 
@@ -35,35 +36,56 @@ class Ledger:
         self._handlers, self._deletion = dict(plan.progress.handlers), dict(plan.progress.deletion)
         self._resuming = {key: record for key, record in plan.resumes.items() if record}
         self._resumed: set[str] = set()
+        self._repeating = {
+            run.handler.id: replace(attempting(self._handlers[run.handler.id], run.view), subs={})
+            for run in plan.runs
+            if run.repeat
+        }
 
     def record(self, run: Run[Any]) -> Record:
-        return self._book(run.reason)[run.handler.id]
+        return self._book_of(run)[run.handler.id]
 
     def note_sub(self, run: Run[Any], sub_id: str, attempts: Attempts) -> None:
         record = self.record(run)
-        self._book(run.reason)[run.handler.id] = replace(record, subs={**record.subs, sub_id: attempts})
+        self._book_of(run)[run.handler.id] = replace(record, subs={**record.subs, sub_id: attempts})
 
     def note(self, run: Run[Any], attempts: Attempts) -> None:
         record = self.record(run)
+        if run.repeat:
+            return self._note_repeat(run.handler.id, replace(record, attempts=attempts))
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
             base = record.base and run.view.digest
             subs = {key: sub for key, sub in record.subs.items() if sub != Attempts()}  # less those that never came
-            record = replace(record, attempts=attempts, owes_create=False, base=base, tried=(), subs=subs)
+            record = replace(record, attempts=attempts, owes_create=False, base=base, tried=(), subs=subs, cause=None)
+            if record.inputs:
+                record = replace(record, inputs=counted(record, run.view, record.inputs))
             if record.base:
                 self._bases[record.base] = self._snapshot.base(run.view)
         else:
             record = replace(record, attempts=attempts)
-        self._book(run.reason)[run.handler.id] = record
+        self._book_of(run)[run.handler.id] = record
         if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
             self._resumed.update(self._plan.resumes)
         elif attempts.unfinished or (run.reason is Reason.RESUME and record.troubled):
             self._resumed.discard(run.handler.id)
         else:
             self._resumed.add(run.handler.id)
+        return None
+
+    def _note_repeat(self, key: str, record: Record) -> None:
+        """Only a failure is stored, and is then retried like any other."""
+        self._repeating[key] = record
+        if record.troubled:
+            self._handlers[key] = replace(record, owes_create=not record.base)
+
+    @property
+    def repeated_at(self) -> dict[str, float]:
+        done = {key: record.attempts for key, record in self._repeating.items()}
+        return {key: each.ended for key, each in done.items() if each.state is State.SUCCEEDED and each.ended}
 
     def retract(self, run: Run[Any], planned: Record, attempts: Attempts) -> None:
         """Take back an outcome whose result or patch the API server would not store."""
-        self._book(run.reason)[run.handler.id] = planned
+        self._book_of(run)[run.handler.id] = planned
         self.note(run, attempts)
 
     def expect_echo(self, patched: Snapshot) -> None:
@@ -115,6 +137,9 @@ class Ledger:
     def tally(self, reason: Reason) -> Tally:
         book = self._book(reason)
         return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
+
+    def _book_of(self, run: Run[Any]) -> dict[str, Record]:
+        return self._repeating if run.repeat else self._book(run.reason)
 
     def _book(self, reason: Reason) -> dict[str, Record]:
         return (

@@ -1,4 +1,4 @@
-"""What sync handlers go by beyond their object: related objects and children, and the digest of each."""
+"""What handlers go by beyond their object: related objects and children, and the digest of each."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from typing import NamedTuple
 from hookop.core.annotations import Identity
 from hookop.core.baseline import digest
 from hookop.core.codec import optional, present, strings, typed
-from hookop.core.documents import Object, TooDeepError, annotations_of, controller_of, encode_within_limit
-from hookop.core.essence import essence
+from hookop.core.documents import Object, Path, TooDeepError, annotations_of, controller_of, encode, encode_within_limit
+from hookop.core.essence import essence, field_key, scope
 from hookop.core.kstatus import is_ready
-from hookop.core.steady import steady_status
+from hookop.core.steady import steady, steady_status
 
 
 class Requirement(NamedTuple):
@@ -45,6 +45,15 @@ class Pick:
     """For children, their parent's uid."""
     ready: tuple[str, ...] = ()
     """The full names of the children that must be ready. The digest differs while one is not."""
+    field: Path | None = None
+    """The part of each that counts; empty for its essence. None for all that a sync handler can go by."""
+    unlisted: bool = False
+    """It stands for more picks than there is room to store, so only the operator can work out its digest."""
+
+    @property
+    def title(self) -> str:
+        whose = f"{field_key(self.field)} of " if self.field else ""
+        return f"{whose}the {self.kind} {self.names[0]}" if len(self.names) == 1 else f"{whose}a related {self.kind}"
 
     def selects(self, body: Object) -> bool:
         """`within` and the two selectors are for whoever fetches."""
@@ -62,7 +71,8 @@ class Pick:
         found = [body for body in bodies if self.selects(body)]
         if self.ready and not all(is_ready(body) for body in found if full_name(body) in self.ready):
             return "not ready"
-        return digest("", sorted(_of_child(body, identity) if self.owner else _of_related(body) for body in found))
+        each = (_of_child(body, identity) if self.owner else _of_related(body, self.field) for body in found)
+        return digest("", sorted(each))
 
     def dump(self) -> Object:
         return present(
@@ -76,7 +86,8 @@ class Pick:
             labelSelector=self.label_selector,
             fieldSelector=self.field_selector,
             ready=self.ready,
-        )
+            unlisted=self.unlisted,
+        ) | ({} if self.field is None else {"field": self.field})
 
     @classmethod
     def load(cls, found: Object, owner: str | None) -> "Pick":
@@ -94,7 +105,18 @@ class Pick:
             field_selector=typed(found.get("fieldSelector", ""), str),
             owner=owner,
             ready=strings(found.get("ready", [])),
+            field=strings(found["field"]) if "field" in found else None,
+            unlisted=typed(found.get("unlisted", False), bool),
         )
+
+
+def dump_picks(picks: Mapping[Pick, str]) -> list[Object]:
+    """Each with its digest."""
+    return sorted((pick.dump() | {"digest": digest} for pick, digest in picks.items()), key=encode)
+
+
+def load_picks(found: Iterable[Object], owner: str | None) -> dict[Pick, str]:
+    return {Pick.load(each, owner): typed(each["digest"], str) for each in found}
 
 
 def full_name(body: Object) -> str:
@@ -106,7 +128,7 @@ def is_child(body: Object, owner: str) -> bool:
     return (controller_of(body) or {}).get("uid") == owner and not body["metadata"].get("deletionTimestamp")
 
 
-def _of_related(body: Object) -> str:
+def _of_related(body: Object, field: Path | None) -> str:
     """Salted with its own uid, which whoever may read only the parent does not know."""
     metadata = body["metadata"]
     standing = bool(metadata.get("deletionTimestamp")), metadata.get("ownerReferences")
@@ -114,7 +136,10 @@ def _of_related(body: Object) -> str:
         encode_within_limit(body)  # the operator holds such an object cut short, and a reader whole
     except TooDeepError:
         return digest(metadata["uid"], standing)
-    return digest(metadata["uid"], [essence(body), steady_status(body), standing])
+    if field is None:
+        return digest(metadata["uid"], [essence(body), steady_status(body), standing])
+    value = steady_status(body) if field == ("status",) else steady(body, field, scope(body, field))
+    return digest(metadata["uid"], value)
 
 
 def _of_child(body: Object, identity: Identity) -> str:

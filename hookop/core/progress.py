@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from hookop.core.baseline import Baseline
-from hookop.core.churn import UNRECORDED
+from hookop.core.basis import Basis
 from hookop.core.documents import Path
-from hookop.core.snapshot import Snapshot, View
+from hookop.core.inputs import Inputs
+from hookop.core.snapshot import View
 
 # The log has the whole error; progress has many records to fit.
 _MAX_ERROR_LENGTH = 400
@@ -49,24 +50,6 @@ class Attempts:
         return self.state is State.RETRYING and self.due is not None and self.due > now
 
 
-@dataclass(frozen=True, slots=True)
-class Skip:
-    """What a handler's filters went by when they kept it from running, so that a reader can tell if they still do."""
-
-    digest: str
-    """Of the essence."""
-    seq: int = 0
-    """Zero where there was none, or it was not recorded."""
-    status: str | None = None
-    """The snapshot's `status_digest`, if they read more than the essence."""
-    outside: tuple[str, ...] = ()
-    """The arguments that they read and that the object does not hold: indices and `cache`."""
-
-    def holds(self, snapshot: Snapshot) -> bool:
-        same = self.digest == snapshot.view().digest and self.seq in (0, snapshot.seq)
-        return same and (self.status in (None, UNRECORDED) or self.status == snapshot.status_digest)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
     path: Path = ()
@@ -79,10 +62,15 @@ class Record:
     owes_create: bool = False
     echo: str | None = None
     """The digest that the operator's own patches give the scope; seeing it is no news."""
-    skipped: Skip | None = None
+    skipped: Basis | None = None
+    """What its filters went by when they kept it from running."""
     tried: tuple[str, ...] = ()
     """Keys into the bases: what attempts since the last success may have applied. Only filters on `old` need them."""
     subs: Mapping[str, Attempts] = field(default_factory=dict)
+    inputs: Inputs | None = None
+    """What else the attempts are about, for a handler that has more than its scope."""
+    cause: str | None = None
+    """Which of the inputs has made it due, until it succeeds or its scope moves."""
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -129,7 +117,7 @@ class Progress:
     """Only for readers, and only of those that have failed or been triggered, so that a restart writes nothing."""
     dropped: Mapping[str, Record] = field(default_factory=dict)
     """Of handlers that are no longer declared, the newest last. One that comes back goes on from here."""
-    unguarded: Skip | None = None
+    unguarded: Basis | None = None
     """What the delete handlers' filters went by when they asked for no finalizer."""
     finalizers: tuple[str, ...] = field(default=(), compare=False)
     """The names that the operator has used for its finalizer, but for the default. Only the loop reads them."""
@@ -139,10 +127,12 @@ class Progress:
     """That of the object when it was last written, so that a reader can look at the same one."""
 
     @property
-    def skips(self) -> dict[str, Skip]:
-        """By handler id. The finalizer's is under the empty one."""
-        found = {key: record.skipped for key, record in self.handlers.items() if record.skipped}
-        return found | {"": self.unguarded} if self.unguarded else found
+    def status_digests(self) -> dict[str, str]:
+        """Those of the object's status that it holds, each under a name that stays the same."""
+        found = {"": self.unguarded}
+        for key, record in self.handlers.items():
+            found[key] = record.skipped or (record.inputs.picked_for if record.inputs else None)
+        return {key: basis.status for key, basis in found.items() if basis and basis.status}
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from hookop.core.annotations import Rerun
 from hookop.core.baseline import Baseline
 from hookop.core.declarations import Declared, Reason
+from hookop.core.essence import field_of
+from hookop.core.inputs import NO_INPUTS, Inputs
 from hookop.core.progress import UNKNOWN_VALUE, Attempts, Progress, Record, State
 from hookop.core.redaction import secret_paths
 from hookop.core.snapshot import Snapshot, View
@@ -67,7 +69,7 @@ def triggered(progress: Progress, rerun: Rerun) -> Progress:
 
 def in_doubt(record: Record) -> Record:
     """The record of a handler that is due whatever its scope holds, as nobody knows what was applied last."""
-    owed = replace(record, attempts=Attempts(), subs={})
+    owed = replace(record, attempts=Attempts(), subs={}, cause=None)
     return owed.having_tried(UNKNOWN_VALUE) if record.base else owed
 
 
@@ -75,14 +77,44 @@ def attempting(record: Record | None, view: View) -> Record:
     """The record of a handler that is about to run on `view`."""
     if record is None:
         return Record(path=view.path, seq=view.seq, digest=view.digest)
-    attempts, subs = record.attempts, record.subs
+    attempts, subs, cause = record.attempts, record.subs, record.cause
     if record.has_news(view) or not attempts.unfinished:
-        # What follows updates starts over, but steps that may have acted stay listed. What runs once keeps its steps.
-        begun = {} if attempts.state is State.SUCCEEDED else dict.fromkeys(subs, Attempts())
-        attempts, subs = Attempts(), begun if record.base else succeeded_subs(record)
+        attempts, subs, cause = Attempts(), _steps_for_a_new_start(record), None
     elif record.base and record.moved(view):
         subs = {key: sub if sub.unfinished else Attempts() for key, sub in subs.items()}
-    return replace(record, seq=view.seq, digest=view.digest, attempts=attempts, subs=subs, echo=None, skipped=None)
+    seq, digest = view.seq, view.digest
+    return replace(record, seq=seq, digest=digest, attempts=attempts, subs=subs, echo=None, skipped=None, cause=cause)
+
+
+def counted(record: Record, view: View, inputs: Inputs) -> Inputs | None:
+    """Those of the inputs that can make it due. What has run once and for all heeds only a new revision."""
+    if record.attempts.state is State.IDLE and record.base and field_of(view.path) and view.value is None:
+        return inputs if record.owes_create or record.has_news(view) else None  # nothing is set for it to act on
+    if record.base or record.owes_create:
+        return inputs
+    return None if inputs.revision is None else Inputs(revision=inputs.revision)
+
+
+def input_news(record: Record, inputs: Inputs | None, *, created: bool) -> str | None:
+    """Rule 14: which of the `counted` inputs makes it due. A handler that has not run starts from the first it sees."""
+    idle = record.attempts.state is State.IDLE
+    if inputs is None or (idle and (record.owes_create or not (created or record.inputs))):
+        return None
+    return (record.inputs or NO_INPUTS).change_to(inputs, has_run=not idle)
+
+
+def refreshed(record: Record, inputs: Inputs, cause: str | None) -> Record:
+    """The record of a handler that is due for its inputs. From here on the rules treat it like any unfinished one."""
+    revised = inputs.revision not in (None, (record.inputs or NO_INPUTS).revision)
+    subs = {} if revised and not record.base else _steps_for_a_new_start(record)
+    return replace(record, attempts=Attempts(), subs=subs, inputs=inputs, cause=cause)
+
+
+def _steps_for_a_new_start(record: Record) -> dict[str, Attempts]:
+    """What follows updates starts over, but steps that may have acted stay listed. What runs once keeps its steps."""
+    if not record.base:
+        return succeeded_subs(record)
+    return {} if record.attempts.state is State.SUCCEEDED else dict.fromkeys(record.subs, Attempts())
 
 
 def succeeded_subs(record: Record) -> dict[str, Attempts]:
@@ -120,7 +152,7 @@ def _first_record(handler: Declared, view: View, created: bool) -> Record:
     follows = Reason.UPDATE in handler.reasons
     if handler.creates_only_when_set:
         # A counter without a value: the field was set, and a lost attempt may have acted on it.
-        owes_create = not created and (view.value is not None or view.seq > 0)
+        owes_create = (handler.catches_up or not created) and (view.value is not None or view.seq > 0)
     else:
         owes_create = Reason.CREATE in handler.reasons and (follows or not created)
     base = view.digest if follows else None
@@ -130,7 +162,8 @@ def _first_record(handler: Declared, view: View, created: bool) -> Record:
 def _remains(record: Record) -> Record:
     """As much of a dropped handler's record as says whether it has work left."""
     owed = record.attempts.unfinished or record.troubled
-    return replace(record, attempts=Attempts() if owed else IDLE, subs={}, echo=None, skipped=None)
+    attempts = Attempts() if owed or record.inputs else IDLE  # nobody follows its inputs meanwhile
+    return replace(record, attempts=attempts, subs={}, echo=None, skipped=None, inputs=None, cause=None)
 
 
 def _bases(snapshot: Snapshot, stored: Mapping[str, Baseline], records: Mapping[str, Record]) -> dict[str, Baseline]:

@@ -11,9 +11,11 @@ import orjson
 
 from hookop.core.annotations import MAX_ANNOTATION_BYTES
 from hookop.core.baseline import Baseline
+from hookop.core.basis import Basis
 from hookop.core.codec import count, optional, present, strings, typed
 from hookop.core.documents import MAX_DEPTH, Object, deeper_than
-from hookop.core.progress import Attempts, Progress, Record, Skip, State
+from hookop.core.inputs import Inputs
+from hookop.core.progress import Attempts, Progress, Record, State
 
 VERSION = 1
 
@@ -165,12 +167,14 @@ def _dump_record(record: Record) -> Object:
             echo=record.echo,
             tried=record.tried,
             subs={key: dump_attempts(attempts) for key, attempts in record.subs.items()},
+            inputs=record.inputs and record.inputs.dump(),
+            cause=record.cause,
         ),
         **(_dump_skip(record.skipped) if record.skipped else {}),
     }
 
 
-def _dump_skip(skip: Skip) -> Object:
+def _dump_skip(skip: Basis) -> Object:
     return present(skipped=skip.digest, skippedSeq=skip.seq, skippedStatus=skip.status, skippedOn=skip.outside)
 
 
@@ -229,12 +233,14 @@ def _record(record: Object) -> Record:
         skipped=_skip(record) if record.get("skipped") is not None else None,
         tried=strings(record["tried"]) if "tried" in record else (),
         subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
+        inputs=Inputs.load(record["inputs"]) if "inputs" in record else None,
+        cause=optional(record.get("cause"), str),
     )
 
 
-def _skip(record: Object) -> Skip:
+def _skip(record: Object) -> Basis:
     status, outside = optional(record.get("skippedStatus"), str), strings(record.get("skippedOn", []))
-    return Skip(typed(record["skipped"], str), count(record.get("skippedSeq", 0)), status, outside)
+    return Basis(typed(record["skipped"], str), count(record.get("skippedSeq", 0)), status, outside)
 
 
 def load_attempts(attempts: Object) -> Attempts:

@@ -7,8 +7,8 @@ import orjson
 
 from hookop.core.annotations import Rerun
 from hookop.core.codec import count, optional, present, strings, typed
-from hookop.core.documents import Object, encode
-from hookop.core.picks import Pick
+from hookop.core.documents import encode
+from hookop.core.picks import Pick, dump_picks, load_picks
 from hookop.core.progress import Attempts, shortened
 from hookop.core.snapshot import Snapshot
 from hookop.core.storage import dump_attempts, load_attempts
@@ -72,8 +72,8 @@ class SyncStatus:
                 api_version=optional(found.get("apiVersion"), str),
                 skipped=strings(found.get("skipped", [])),
                 status=optional(found.get("status"), str),
-                related=_load_picks(found.get("related", ()), None),
-                children=_load_picks(found.get("children", ()), found["uid"]),
+                related=load_picks(found.get("related", ()), None),
+                children=load_picks(found.get("children", ()), found["uid"]),
             )
         except (ValueError, TypeError, LookupError, AttributeError):
             return None
@@ -94,16 +94,8 @@ class SyncStatus:
         handlers = {key: dump_attempts(attempts) for key, attempts in self.handlers.items()}
         about = present(uid=self.uid, seq=self.seq, digest=self.digest, rerun=self.rerun, apiVersion=self.api_version)
         notes = present(skipped=self.skipped, unapplied=self.unapplied, awaited=self.awaited)
-        inputs = present(status=self.status, related=_dump_picks(self.related), children=_dump_picks(self.children))
+        inputs = present(status=self.status, related=dump_picks(self.related), children=dump_picks(self.children))
         return encode(about | notes | inputs | {"v": _VERSION, "handlers": handlers}).decode()
-
-
-def _dump_picks(picks: Mapping[Pick, str]) -> list[Object]:
-    return sorted((pick.dump() | {"digest": digest} for pick, digest in picks.items()), key=encode)
-
-
-def _load_picks(found: Iterable[Object], owner: str | None) -> dict[Pick, str]:
-    return {Pick.load(each, owner): typed(each["digest"], str) for each in found}
 
 
 def abridged(notes: Iterable[str]) -> tuple[str, ...]:

@@ -1,11 +1,10 @@
 """The part of the verdict that is about sync handlers and children."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 from hookop.core.churn import UNRECORDED
-from hookop.core.documents import Object, TooDeepError
-from hookop.core.picks import Pick
+from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
@@ -14,35 +13,6 @@ from hookop.core.sync_status import SyncStatus
 
 _UNANSWERED = "it has not answered for the object as it now stands"
 _TOO_OLD = "Children and related objects were not checked: an earlier release of hookop did not record them."
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Knowledge:
-    """What a reader knows beyond the object. What it lacks is reported as unchecked."""
-
-    digests: Mapping[Pick, str] = field(default_factory=dict)
-    """Of what each of `picks_to_check` selects now."""
-    unread: Mapping[Pick, str] = field(default_factory=dict)
-    """Why a pick has no digest."""
-    declared: Mapping[str, bool | None] | None = None
-    """The operator's sync handlers, with whether each matches the object: None where only a call could tell."""
-
-    @classmethod
-    def among(cls, snapshot: Snapshot, children: Sequence[Object], related: Sequence[Object]) -> "Knowledge":
-        """For whoever has all of the object's children and related objects at hand."""
-        picks, identity = picks_to_check(snapshot), snapshot.identity
-        return cls(digests={pick: pick.digest(children if pick.owner else related, identity) for pick in picks})
-
-
-def picks_to_check(snapshot: Snapshot) -> list[Pick]:
-    """What to fetch for the verdict. Nothing, where the object alone shows that it is behind."""
-    synced = None if snapshot.terminating else SyncStatus.on(snapshot)
-    recorded = {**synced.related, **synced.children} if synced else {}
-    picks = [pick for pick, digest in recorded.items() if digest != UNRECORDED]
-    try:
-        return picks if picks and synced and synced.is_about(snapshot) else []
-    except TooDeepError:  # the verdict says so
-        return []
 
 
 def with_sync(found: ObjectStatus, snapshot: Snapshot, known: Knowledge | None = None) -> ObjectStatus:
@@ -78,12 +48,12 @@ def _with_answers(found: ObjectStatus, synced: SyncStatus, snapshot: Snapshot, k
             HandlerState.PENDING if due else state,
             Record(seq=synced.seq, digest=synced.digest, attempts=attempts),
             snapshot.seq,
-            due,
+            due or (attempts.error if state is HandlerState.PENDING else None),
         )
         for key, (state, attempts) in states.items()
     )
     notes = () if due else (*synced.unapplied, *synced.awaited)
-    if not (due or notes) and _differs(synced.children, known):
+    if not (due or notes) and known.now(synced.children) != synced.children:
         notes = ("A child has been changed or deleted",)
     applies = {
         ObjectState.FAILED: any(handler.state is HandlerState.FAILED for handler in handlers),
@@ -103,11 +73,7 @@ def _outdated(synced: SyncStatus, snapshot: Snapshot, known: Knowledge) -> str |
         return _UNANSWERED
     if synced.status not in (None, UNRECORDED) and synced.status != status_digest(snapshot.body):
         return "the object's status has changed"
-    return "a related object has changed" if _differs(synced.related, known) else None
-
-
-def _differs(recorded: Mapping[Pick, str], known: Knowledge) -> bool:
-    return any(was != UNRECORDED and known.digests.get(pick, was) != was for pick, was in recorded.items())
+    return "a related object has changed" if known.now(synced.related) != synced.related else None
 
 
 def _unchecked(synced: SyncStatus, known: Knowledge) -> Iterator[str]:
@@ -115,9 +81,4 @@ def _unchecked(synced: SyncStatus, known: Knowledge) -> Iterator[str]:
         yield _TOO_OLD
     if synced.status == UNRECORDED:
         yield "The object's status was not checked: it changes too often."
-    for pick, was in (*synced.related.items(), *synced.children.items()):
-        subject = f"{'Child' if pick.owner else 'Related'} {pick.resource} were not checked"
-        if was == UNRECORDED:
-            yield f"{subject}: the operator keeps no digest of them, as when they change too often."
-        elif pick not in known.digests:
-            yield f"{subject}: {known.unread.get(pick, 'they were not fetched')}."
+    yield from known.unchecked({**synced.related, **synced.children})

@@ -5,14 +5,17 @@ from dataclasses import replace
 
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
+from hookop.core.basis import Basis
 from hookop.core.churn import UNRECORDED
 from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
-from hookop.core.progress import Progress, Record, Skip, State
+from hookop.core.input_verdict import InputCheck
+from hookop.core.knowledge import Knowledge
+from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, triggered
 from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
-from hookop.core.sync_verdict import Knowledge, with_sync
+from hookop.core.sync_verdict import with_sync
 from hookop.core.trust import Doubt
 
 _UNASKED = "The delete handlers' filters have yet to say whether it needs a finalizer"
@@ -45,13 +48,19 @@ def status_from(
         progress = doubt.progress
     elif progress and declared is not None and not progress.ignored:
         progress = align(snapshot, progress, declared)
-    found = with_sync(_of_progress(snapshot, progress, doubt), snapshot, known)
+    found = with_sync(_of_progress(snapshot, progress, doubt, declared, known), snapshot, known)
     if snapshot.paused:
         return replace(found, state=ObjectState.PAUSED, problem=snapshot.annotations[snapshot.keys.paused] or None)
     return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
 
 
-def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | None) -> ObjectStatus:
+def _of_progress(
+    snapshot: Snapshot,
+    progress: Progress | None,
+    doubt: Doubt | None,
+    declared: Sequence[Declared] | None,
+    known: Knowledge | None,
+) -> ObjectStatus:
     if progress is None or (progress.ignored and not snapshot.has_finalizer):
         return ObjectStatus(snapshot.seq, ObjectState.UNHANDLED)
     rerun = Rerun.parse(snapshot.annotations.get(snapshot.keys.rerun))
@@ -59,10 +68,17 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | N
     before = _shown(snapshot, progress)
     if unseen:
         progress = triggered(progress, unseen)
+    shown, inputs = _shown(snapshot, progress), None
+    if any(each.inputs for each in shown.values()) or any(h.depends or h.cleanup_depends for h in declared or ()):
+        inputs = InputCheck(snapshot, progress, declared, known or Knowledge())
     handlers = tuple(
-        _handler(snapshot, progress, key, record, "it was triggered" if record is not before[key] else None, doubt)
-        for key, record in _shown(snapshot, progress).items()
+        _handler(
+            snapshot, progress, key, record, "it was triggered" if record is not before[key] else None, doubt, inputs
+        )
+        for key, record in shown.items()
     )
+    if inputs:
+        handlers = tuple(inputs.with_waits(handlers))
     states = {handler.state for handler in handlers}
     unguarded = None if snapshot.terminating else progress.unguarded
     unasked = unguarded and not unguarded.holds(snapshot)
@@ -78,11 +94,13 @@ def _of_progress(snapshot: Snapshot, progress: Progress | None, doubt: Doubt | N
         state = ObjectState.CONVERGED
     skips = {each.id: each.record.skipped for each in handlers if each.state is HandlerState.SKIPPED}
     unchecked = tuple(_unchecked({**skips, "the delete handlers": unguarded}))
+    if inputs:
+        unchecked += tuple(dict.fromkeys(inputs.unchecked(handlers)))
     problem = _UNASKED if unasked and not states - {HandlerState.SUCCEEDED, HandlerState.IDLE} else None
     return ObjectStatus(snapshot.seq, state, handlers, problem, unchecked, progress.api_version)
 
 
-def _unchecked(skips: Mapping[str, Skip | None]) -> Iterator[str]:
+def _unchecked(skips: Mapping[str, Basis | None]) -> Iterator[str]:
     for whose, skip in skips.items():
         if skip and skip.outside:
             yield f"Whether the filters of {whose} still leave it out: they read {', '.join(skip.outside)}."
@@ -97,7 +115,13 @@ def _shown(snapshot: Snapshot, progress: Progress) -> Mapping[str, Record]:
 
 
 def _handler(
-    snapshot: Snapshot, progress: Progress, key: str, record: Record, because: str | None, doubt: Doubt | None
+    snapshot: Snapshot,
+    progress: Progress,
+    key: str,
+    record: Record,
+    because: str | None,
+    doubt: Doubt | None,
+    inputs: InputCheck | None,
 ) -> HandlerStatus:
     view, state = snapshot.view(record.path, key), HandlerState(record.attempts.state.value)
     runs_once = snapshot.terminating or key in progress.resumes
@@ -115,10 +139,12 @@ def _handler(
     elif runs_again and record.has_news(view):
         state, because = HandlerState.PENDING, _news(record, view)
     elif state is HandlerState.PENDING:
-        because = "it is running, or about to"
+        because = record.cause or "it is running, or about to"
+    elif inputs and (because := inputs.news(key, record)):
+        state = HandlerState.PENDING
     elif state is HandlerState.RETRYING:
         because = "its last attempt failed"
-    if because and not (progress.created or record.owes_create or runs_once):
+    if because and state is HandlerState.PENDING and not (progress.created or record.owes_create or runs_once):
         because += ", and it waits for creation to finish"
     return HandlerStatus(key, state, record, view.seq, because)
 

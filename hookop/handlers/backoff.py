@@ -20,7 +20,7 @@ class Exponential:
 
 
 def exponential(first: float = 1, most: float = 300) -> Exponential:
-    """For `backoff=`: wait `first` seconds, then twice as long each time, up to `most`. Each is cut by up to a fifth."""
+    """For `backoff=`: wait `first` seconds, then twice as long each time up to `most`, less up to a fifth."""
     if not all(isinstance(each, int | float) for each in (first, most)) or not 0 < first <= most < math.inf:
         raise ValueError(f"exponential takes seconds with 0 < first <= most, not {first!r} and {most!r}")
     return Exponential(first, most)

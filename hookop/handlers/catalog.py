@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hookop.core.declarations import Reason
+from hookop.core.declarations import Dependencies, Reason
 from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration, by_id
+from hookop.handlers.dependencies import Graph, pickers_of
 from hookop.handlers.kinds import ADMISSION_KINDS, HandlerKind
 from hookop.handlers.registry import OperatorRegistry, check_same_function, declared
 
@@ -20,7 +21,16 @@ _MAX_SLUG = 56
 class Handler:
     """One function under all the decorators that give it one id (rule 6)."""
 
-    def __init__(self, declarations: Sequence[Declaration], *, beside_sync: bool = False) -> None:
+    def __init__(
+        self,
+        declarations: Sequence[Declaration],
+        depends: Dependencies | None,
+        cleanup_depends: Dependencies | None,
+        *,
+        awaited: bool,
+        beside_sync: bool,
+    ) -> None:
+        """`awaited`: a handler that runs at creation waits for it."""
         for other in declarations[1:]:
             check_same_function(declarations[0], other)
         scopes = {each.scope for each in declarations if each.scope}
@@ -33,7 +43,7 @@ class Handler:
         }
         self.reasons = frozenset(self.by_reason)
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
-        self.creates_only_when_set = bool(creating) and all(d.kind is HandlerKind.FIELD for d in creating)
+        self.creates_only_when_set = bool(creating) and all(d.path and d.on_a_change for d in creating)
         self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
         self.names_old = any(d.filter.old is not None for d in updating)
         self.judges_old = (self.names_old and len(updating) > 1) or any(
@@ -43,6 +53,10 @@ class Handler:
         self.guards = bool(self.guarding)
         self.behind_filters = [*creating, *updating]
         """The declarations whose filters can hold back work that is owed."""
+        self.catches_up = any(d.kind is HandlerKind.CHANGE for d in declarations)
+        self.eager = self.catches_up or awaited
+        self.depends, self.cleanup_depends = depends, cleanup_depends
+        self.pickers = {reason: pickers_of(declarations, cleanup=reason is Reason.DELETE) for reason in Reason}
         self.beside_sync = beside_sync
         """Its kind has sync handlers, which can make an object read as converged with no progress on it."""
 
@@ -52,8 +66,19 @@ class ResourceHandlers:
 
     def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
         self.resource, self.declarations = resource, declarations
-        groups, synced = by_id(d for d in declarations if d.traits.reasons).values(), bool(self.of(HandlerKind.SYNC))
-        self.changing = [Handler(group, beside_sync=synced) for group in groups]
+        groups, syncing = by_id(d for d in declarations if d.traits.reasons), self.of(HandlerKind.SYNC)
+        life, cleanup = Graph(declarations, cleanup=False), Graph(declarations, cleanup=True)
+        creating = (life.of(d.id) for d in declarations if Reason.CREATE in d.traits.reasons)
+        awaited = {key for each in filter(None, creating) for key in each.waits_for}
+        self.changing = [
+            Handler(groups[key], life.of(key), cleanup.of(key), awaited=key in awaited, beside_sync=bool(syncing))
+            for key in groups
+        ]
+        self.sync_waits = {each: life.of_sync(each) for each in syncing if each.after}
+        """For a sync handler, the ids of those that it waits for."""
+        self.picking = any(d.related for d in declarations if d.traits.reasons)
+        """A change handler has `related=`."""
+        self.limited = any(d.limit for d in declarations if d.traits.reasons)
         self.fields: list[Path] = list(dict.fromkeys(handler.path for handler in self.changing if handler.path))
         traits = [declaration.traits for declaration in declarations]
         self.watched, self.written = any(t.watched for t in traits), any(t.written for t in traits)

@@ -1,6 +1,7 @@
 """One use of a decorator: its options, checked and put in order."""
 
 import difflib
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -11,6 +12,8 @@ from hookop.core.essence import less, parse_field
 from hookop.core.progress import Limits
 from hookop.core.resources import Selector
 from hookop.errors import DeclarationError
+from hookop.handlers.arguments import OBJECT_NAMES
+from hookop.handlers.backoff import Exponential
 from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
 from hookop.handlers.kinds import TRAITS, HandlerKind, Traits
@@ -34,6 +37,8 @@ _NUMBERS = (
     "cancellation_timeout",
     "cancellation_polling",
 )
+# It is stored with each object's progress.
+_MAX_REVISION = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +82,17 @@ class Declaration:
     optional: bool
     deleted: bool
     children: Any
-    related: Any
-    """These two are as they were given: what they name is checked against the cluster."""
+    """As it was given: what it names is checked against the cluster."""
+    related: Mapping[str, Signature]
+    """By the word for a kind, the function that picks objects of it."""
+    after: Sequence[Function | str]
+    revision: str | None
+    every: float | None
+    limit: int | None
 
     def asks_for(self, names: Collection[str]) -> bool:
         """Whether the function, or one given in its options, may read one of these arguments."""
-        pickers = filter(callable, self.related.values() if isinstance(self.related, Mapping) else ())
-        given = (self.signature, *self.filter.signatures, self.schedule.initial_delay, *map(Signature.of, pickers))
+        given = (self.signature, *self.filter.signatures, self.schedule.initial_delay, *self.related.values())
         return any(each.asks_for(names) for each in given if isinstance(each, Signature))
 
     @property
@@ -132,7 +141,11 @@ class Declaration:
                 optional=bool(options.get("optional")),
                 deleted=bool(options.get("deleted")),
                 children=options.get("children"),
-                related=options.get("related"),
+                related=_related(kind, options.get("related") or {}),
+                after=_after(options.get("after") or ()),
+                revision=_revision(options.get("revision")),
+                every=options.get("every"),
+                limit=options.get("limit"),
             )
         except (TypeError, ValueError) as error:
             raise DeclarationError(f"{describe(fn)}: {error}") from None
@@ -145,6 +158,7 @@ class Declaration:
         asked += [(each, early, f"the filters of {self.kind} handlers") for each in self.filter.signatures]
         if isinstance(delay := self.schedule.initial_delay, Signature):
             asked.append((delay, early, "functions for initial_delay="))
+        asked += [(each, OBJECT_NAMES, "the functions in related=") for each in self.related.values()]
         for signature, names, who in asked:
             available = names.union(indices)
             if unknown := [name for name in signature.required if name not in available]:
@@ -212,10 +226,46 @@ def _check_numbers(options: Mapping[str, Any]) -> None:
         number = options.get(name)
         if number is None or (name == "initial_delay" and callable(number) and not is_async(number)):
             continue
-        if not (isinstance(number, int | float) and number >= 0):
+        if not (
+            (isinstance(number, int | float) and number >= 0) or (name == "backoff" and isinstance(number, Exponential))
+        ):
             raise ValueError(f"{name}= must be a number, zero or more, not {number!r}")
+    for name in ("every", "deadline"):
+        if (seconds := options.get(name)) is not None and not (_is_number(seconds) and 0 < seconds < math.inf):
+            raise ValueError(f"{name}= must be a number of seconds above zero, not {seconds!r}")
+    if (limit := options.get("limit")) is not None and not (type(limit) is int and limit > 0):
+        raise ValueError(f"limit= must be a whole number above zero, not {limit!r}")
     if options.get("sharp") and not options.get("interval"):
         raise ValueError("sharp= needs an interval= above zero")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _related(kind: HandlerKind, given: object) -> dict[str, Signature]:
+    if not isinstance(given, Mapping) or not all(isinstance(k, str) and callable(fn) for k, fn in given.items()):
+        raise ValueError("related= maps kinds to functions, as in {'secrets': lambda spec: spec['secret']}")
+    for word, picker in given.items():
+        Selector.parse(word)
+        if kind is not HandlerKind.SYNC and is_async(picker):
+            raise ValueError(f"the function for related {word} must be a plain one, not an async one")
+    return {word: Signature.of(picker) for word, picker in given.items()}
+
+
+def _after(given: object) -> list[Function | str]:
+    listed: list[Any] = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+    if not all(isinstance(each, str) or callable(each) for each in listed):
+        raise ValueError(f"after= takes a list of handlers or of their ids, not {given!r}")
+    return listed
+
+
+def _revision(given: object) -> str | None:
+    if given is None:
+        return None
+    if not (isinstance(given, str) or _is_number(given)) or not 0 < len(str(given).encode()) <= _MAX_REVISION:
+        raise ValueError(f"revision= must be a number, or a string of 1 to {_MAX_REVISION} bytes, not {given!r}")
+    return str(given)
 
 
 def _operations(kind: HandlerKind, options: Mapping[str, Any]) -> list[str]:
@@ -234,7 +284,7 @@ def _operations(kind: HandlerKind, options: Mapping[str, Any]) -> list[str]:
 def _policy(traits: Traits, options: Mapping[str, Any]) -> Policy:
     retries = traits.default_retries if options.get("retries") is None else options["retries"]
     errors = ErrorsMode(options.get("errors") or traits.default_errors)
-    return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), errors)
+    return Policy(Limits(retries, options.get("timeout")), options.get("backoff"), errors, options.get("deadline"))
 
 
 def _picked(group: type, options: Mapping[str, Any]) -> list[Any]:

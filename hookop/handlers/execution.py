@@ -12,15 +12,16 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, lookup
 from hookop.core.progress import Attempts, Progress, State, begun, failed, shortened, succeeded
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.errors import DeclarationError, PermanentError
+from hookop.errors import DeclarationError, PermanentError, TemporaryError
 from hookop.handlers.arguments import Arguments, ByName, no_client
+from hookop.handlers.backoff import Exponential
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_ctrl_c, is_own_failure, leaves_of
 from hookop.handlers.isolation import isolated
@@ -39,6 +40,8 @@ current_call: contextvars.ContextVar["Call"] = contextvars.ContextVar("hookop_ca
 
 Keep = Callable[[Object, Any], None]
 """Takes a call's patch and result to where they go. It may raise PermanentError, which fails the call."""
+
+_T = TypeVar("_T")
 
 _FIRST = Attempts()
 # No failure is counted while a delete handler cannot be called, so nothing else would slow its retries.
@@ -147,6 +150,11 @@ class Call(Arguments):
 
     def ask(self, question: Callable[[Arguments], bool]) -> bool | None:
         """A filter that raises counts as a match, and then as the handler's failure; or it is logged, as None."""
+        answer = self.consult(question, "one of the handler's filters")
+        return True if answer is None and self.filter_error else answer
+
+    def consult(self, question: Callable[[Arguments], _T], whom: str) -> _T | None:
+        """Call functions among the handler's options, and note what they read. None if one raises."""
         noted: set[Read] = set()
         token = reads.set(noted)
         try:
@@ -154,12 +162,12 @@ class Call(Arguments):
         except BaseException as error:
             if is_ctrl_c(error):
                 raise
-            if not self._traits.failed_by_filters:
+            if self._traits.failed_by_filters:
+                error.add_note(f"This was raised by {whom}.")
+                self.filter_error = error
+            else:
                 self.logger().error("One of its filters failed: %s", error, exc_info=from_users_code(error))
-                return None
-            error.add_note("This was raised by one of the handler's filters.")
-            self.filter_error = error
-            return True
+            return None
         finally:
             reads.reset(token)
             for observer in self.executor.observers if noted else ():
@@ -179,7 +187,8 @@ class Call(Arguments):
                 self.obstacle = self.filter_error
                 raise self.filter_error
             async with self.executor.acting(self):
-                result = await (work or self.invoke)()
+                work, deadline = work or self.invoke, self.declaration.policy.deadline
+                result = await (work() if deadline is None else self._within(deadline, work))
             if keep:
                 keep(own_patch(self.own.get("patch")), result)
                 self._warn_of_nulls(result)
@@ -227,8 +236,9 @@ class Call(Arguments):
 
     @property
     def backoff(self) -> float:
-        own = self.declaration.policy.backoff
-        return self.executor.settings.execution.default_backoff if own is None else own
+        choices = self.declaration.policy.backoff, self._traits.default_backoff
+        found = next((each for each in choices if each is not None), self.executor.settings.execution.default_backoff)
+        return found.after(self.attempts.failures) if isinstance(found, Exponential) else found
 
     def failed(self, error: BaseException, seconds: float = 0) -> Outcome:
         """What follows from this error, by the handler's options."""
@@ -264,6 +274,27 @@ class Call(Arguments):
             logger.log(level, "%s: %s", news, attempts.error or failure.message, exc_info=traceback)
         for observer in self.executor.observers if traits.observed else ():
             observer.attempted(self, outcome)
+
+    async def _within(self, seconds: float, work: Callable[[], Awaitable[Any]]) -> Any:
+        """A thread cannot be cancelled, so for one the deadline is only reported, and its outcome counts."""
+        late = asyncio.get_running_loop().call_later(seconds, self._report_overdue, seconds)
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                return await work()
+        except TimeoutError as error:
+            if not (timeout.expired() and isinstance(error.__context__, asyncio.CancelledError)):
+                raise
+            raise TemporaryError(f"it was cancelled at its deadline of {seconds:g}s", self.backoff) from error
+        finally:
+            late.cancel()
+
+    def _report_overdue(self, seconds: float) -> None:
+        if self.declaration.signature.is_async:
+            return
+        news = f"Past its deadline of {seconds:g}s. A thread cannot be cancelled, so its object waits for it"
+        self.logger().warning("%s", news)
+        if self.executor.post_event:
+            self.executor.post_event(self.about.body, "Warning", "HandlerOverdue", f"{self.id}: {news}")
 
     async def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
         """Once hookop has cancelled it, nothing that it does is an outcome: it may have left its work half done."""

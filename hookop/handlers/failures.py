@@ -12,6 +12,7 @@ from enum import Enum
 from hookop.core.documents import TooDeepError
 from hookop.core.progress import Limits
 from hookop.errors import PermanentError, TemporaryError
+from hookop.handlers.backoff import Exponential
 
 _NOT_USERS = ("hookop", "asyncio", "concurrent")
 
@@ -27,8 +28,9 @@ class ErrorsMode(Enum):
 @dataclass(frozen=True, slots=True)
 class Policy:
     limits: Limits
-    backoff: float | None
+    backoff: float | Exponential | None
     errors: ErrorsMode
+    deadline: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from hookop.core.declarations import Reason
 from hookop.handlers.arguments import OBJECT_NAMES, OPERATOR_NAMES
+from hookop.handlers.backoff import Exponential, exponential
 from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.threads import Pool
 
@@ -14,6 +15,7 @@ from hookop.handlers.threads import Pool
 class HandlerKind(StrEnum):
     """Which decorator it was."""
 
+    CHANGE = "change"
     CREATE = "create"
     UPDATE = "update"
     FIELD = "field"
@@ -56,6 +58,8 @@ class Traits:
     retried: bool = True
     default_errors: ErrorsMode = ErrorsMode.TEMPORARY
     default_retries: int | None = None
+    default_backoff: Exponential | None = None
+    """In place of the one in the settings."""
     min_delay: float = 0
     failed_by_filters: bool = True
     """A filter that raises is its failure. Otherwise that is only logged."""
@@ -81,7 +85,8 @@ class Traits:
 
 
 _CHANGE = Traits(
-    arguments=OBJECT_NAMES | {"reason", "old", "new", "diff", "seq", "patch"},
+    arguments=OBJECT_NAMES | {"reason", "old", "new", "diff", "seq", "patch", "related"},
+    not_for_filters=frozenset({"related"}),
     unique_id=True,
     success_level=logging.INFO,
     observed=True,
@@ -110,6 +115,7 @@ _ADMISSION = Traits(
 )
 
 TRAITS: Mapping[HandlerKind, Traits] = {
+    HandlerKind.CHANGE: replace(_CHANGE, reasons=(Reason.CREATE, Reason.UPDATE), default_backoff=exponential()),
     HandlerKind.CREATE: replace(_CHANGE, reasons=(Reason.CREATE,)),
     HandlerKind.UPDATE: replace(_CHANGE, reasons=(Reason.UPDATE,)),
     HandlerKind.FIELD: replace(_CHANGE, reasons=(Reason.CREATE, Reason.UPDATE)),
@@ -134,7 +140,9 @@ TRAITS: Mapping[HandlerKind, Traits] = {
         recurring=True,
     ),
     HandlerKind.INDEX: replace(_BACKGROUND, pool=Pool.RESERVED, default_errors=ErrorsMode.IGNORED, recurring=True),
-    HandlerKind.TIMER: _TIMER,
+    HandlerKind.TIMER: replace(
+        _TIMER, arguments=_TIMER.arguments | {"related"}, not_for_filters=_CHANGE.not_for_filters
+    ),
     HandlerKind.DAEMON: replace(_TIMER, pool=Pool.DAEMON, recurring=False),
     HandlerKind.VALIDATE: _ADMISSION,
     HandlerKind.MUTATE: _ADMISSION,

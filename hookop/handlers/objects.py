@@ -43,17 +43,18 @@ class HandlerObject:
         memo: Callable[[], Memo],
         redact: Sequence[Path],
         others: Sequence[Object],
+        patched: Sequence[Object] = (),
     ) -> None:
-        self.body, self.resource, self.memo, self._redact = body, resource, memo, redact
-        self._secret = [(each, paths) for each in (body, *others) if (paths := redacted_paths(each, redact))]
+        self.body, self.resource, self.memo, self._redact, self._others = body, resource, memo, redact, others
+        self._secret = [(each, paths) for each in (body, *others, *patched) if (paths := redacted_paths(each, redact))]
         self.has_secrets = bool(self._secret)
 
     @cached_property
     def encoded(self) -> bytes:
         return encode_within_limit(without_bookkeeping(self.body))
 
-    def with_body(self, body: Object, *others: Object) -> "HandlerObject":
-        return HandlerObject(body, self.resource, self.memo, self._redact, others)
+    def with_body(self, body: Object, *patched: Object) -> "HandlerObject":
+        return HandlerObject(body, self.resource, self.memo, self._redact, self._others, patched)
 
     def logger(self, **fields: Any) -> ObjectLogger:
         return ObjectLogger(self.body, self.scrub if self.has_secrets else None, **fields)

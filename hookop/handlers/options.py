@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from hookop.handlers.backoff import Exponential
 from hookop.handlers.declarations import Operation
 from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.filters import MetaFilter
@@ -28,8 +29,35 @@ class _Retrying(TypedDict, total=False):
     """The most attempts in all. By default there is no limit."""
     timeout: float | None
     """No attempt starts later than this many seconds after the first."""
-    backoff: float | None
-    """Seconds to wait after such an exception; by default `settings.execution.default_backoff`."""
+    backoff: float | Exponential | None
+    """Seconds to wait after such an exception, or `hookop.exponential(first, most)`."""
+
+
+class _Deadline(TypedDict, total=False):
+    deadline: float | None
+    """Seconds after which an async attempt is cancelled and fails. A plain one is reported, and waited for."""
+
+
+class _Related(_Deadline, total=False):
+    related: Mapping[str, Callable[..., Any]] | None
+    """Kinds that it reads, each with a function that picks objects by name or by labels."""
+
+
+class _Limit(TypedDict, total=False):
+    limit: int | None
+    """The most calls of the function at once, across all objects."""
+
+
+class _After(TypedDict, total=False):
+    after: Sequence[Callable[..., Any] | str] | None
+    """Handlers of the same kind, or their ids, that must have succeeded first. Their results are its inputs."""
+
+
+class _Inputs(_Related, _Limit, _After, total=False):
+    revision: str | int | float | None
+    """Give another, and it runs once more on every object."""
+    every: float | None
+    """Seconds after a success until it runs again, though nothing has changed."""
 
 
 class _Filtering(TypedDict, total=False):
@@ -77,7 +105,11 @@ class HandlerOptions(ObjectOptions, _Retrying):
     pass
 
 
-class FieldOptions(HandlerOptions, _Transition, total=False):
+class CreateOptions(HandlerOptions, _Inputs):
+    pass
+
+
+class FieldOptions(CreateOptions, _Transition):
     pass
 
 
@@ -88,21 +120,19 @@ class UpdateOptions(FieldOptions, total=False):
     """As for `ignore_labels`."""
 
 
-class DeleteOptions(HandlerOptions, total=False):
+class DeleteOptions(HandlerOptions, _Related, _Limit, _After, total=False):
     optional: bool | None
     """Add no finalizer. It then runs only if something else holds the object."""
 
 
-class ResumeOptions(HandlerOptions, total=False):
+class ResumeOptions(HandlerOptions, _Related, _Limit, total=False):
     deleted: bool | None
     """Also run for an object that is being deleted."""
 
 
-class SyncOptions(HandlerOptions, total=False):
+class SyncOptions(HandlerOptions, _Related, _After, total=False):
     children: Sequence[str] | Mapping[str, Literal["InPlace", "Recreate", "OnDelete"]]
     """The kinds that it returns, optionally each with how a child that differs is updated."""
-    related: Mapping[str, Callable[..., Any]]
-    """Kinds that it reads, each with a function that picks objects by name or by labels."""
 
 
 class _Background(HandlerOptions, total=False):
@@ -110,7 +140,7 @@ class _Background(HandlerOptions, total=False):
     """Seconds before the first call, or a function of the arguments that returns them."""
 
 
-class TimerOptions(_Background, total=False):
+class TimerOptions(_Background, _Related, _Limit, total=False):
     interval: float | None
     """Seconds from the end of one call to the start of the next."""
     sharp: bool | None
@@ -141,5 +171,5 @@ class AdmissionOptions(ObjectOptions, total=False):
     """Let writes through while the operator is unreachable. By default they are refused."""
 
 
-class SubOptions(_Naming, _Retrying, _Filtering, _Transition):
+class SubOptions(_Naming, _Retrying, _Deadline, _Filtering, _Transition):
     pass

@@ -2,6 +2,7 @@
 
 from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration
+from hookop.handlers.dependencies import check_related
 from hookop.handlers.kinds import TRAITS, HandlerKind
 from hookop.handlers.signatures import describe
 
@@ -50,6 +51,8 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
             family = None if declaration.traits.reasons else declaration.kind
             first = seen.setdefault((family, declaration.selector, declaration.id), declaration)
             check_same_function(first, declaration)
+    if "related" not in indices:
+        check_related(declared(registry))
 
 
 def check_same_function(first: Declaration, second: Declaration) -> None:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
 from hookop.core.essence import scope
+from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectStatus
-from hookop.core.sync_verdict import Knowledge
 from hookop.core.verdict import status_from, status_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration

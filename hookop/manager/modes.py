@@ -29,13 +29,13 @@ from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
-from hookop.core.resources import Resource
 from hookop.handlers import registry as registries
 from hookop.handlers import selectors
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
 from hookop.handlers.kinds import ADMISSION_KINDS
 from hookop.handlers.registry import OperatorRegistry
+from hookop.handlers.related import Picker
 from hookop.handlers.settings import Unset
 from hookop.kube.access import own_username
 from hookop.kube.client import Client
@@ -86,15 +86,16 @@ class Mode:
 
 
 async def _run(process: Process) -> Assembly:
-    context, indexer, filters, served, common = await _for_handlers(process, writes_itself=True)
+    context, indexer, filters, common = await _for_handlers(process, writes_itself=True)
     reconciler = Reconciler(
         context.catalog,
         context.identity,
         context.executor,
         context.client,
         wake=lambda resource, body: context.queue.add(Key.of(resource, body)),
+        picker=context.picker,
     )
-    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), served, filters.wakes)
+    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), filters.wakes)
     background = BackgroundMiddleware(context, sync, indexer)
     reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
@@ -105,9 +106,9 @@ async def _run(process: Process) -> Assembly:
 
 
 async def _serve(process: Process) -> Assembly:
-    context, _, filters, served, common = await _for_handlers(process, writes_itself=False)
-    reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client)
-    sync = SyncMiddleware(context, reconciler, served, filters.wakes)
+    context, _, filters, common = await _for_handlers(process, writes_itself=False)
+    reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client, picker=context.picker)
+    sync = SyncMiddleware(context, reconciler, filters.wakes)
     serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
@@ -126,10 +127,8 @@ RUN = Mode(registries.check, operator_app, _run)
 SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
 
 
-async def _for_handlers(
-    process: Process, *, writes_itself: bool
-) -> tuple[Context, Indexer, FilterTrigger, list[Resource], list[Part]]:
-    """What `run` and `serve` share, with all that the cluster serves once no kind is missing from it."""
+async def _for_handlers(process: Process, *, writes_itself: bool) -> tuple[Context, Indexer, FilterTrigger, list[Part]]:
+    """What `run` and `serve` share, once the cluster serves every kind that they need."""
     registry, settings = process.registry, process.executor.settings
     served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
     catalog, watching = Catalog.of(registry, served), settings.watching
@@ -152,18 +151,19 @@ async def _for_handlers(
     if missing_kinds(registry, served):  # a child's CRD: meanwhile, writes to the others must still be admitted
         process.replica.assembly = Assembly(context, context.identity.manager, admission)
         served = await until_served(process.client, partial(missing_kinds, registry))
-    return context, indexer, filters, served, [*common, *admission]
+    context = replace(context, picker=replace(context.picker, served=served))
+    return context, indexer, filters, [*common, *admission]
 
 
 def new_context(
     process: Process, identity: Identity, catalog: Catalog, scope: WatchScope
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
-    informers = Informers(process.client, scope)
+    informers, picker = Informers(process.client, scope), Picker((), scope.namespaces, scope.covers, scope.selectors)
     lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)
     executor = replace(process.executor, observers=(monitor, lag, history), complete_cache=informers.widen)
-    context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue())
+    context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue(), picker)
     return context, [informers, lag, history]
 
 

@@ -11,7 +11,7 @@ from hookop.handlers.objects import HandlerObject
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.outbox import Outbox
 from hookop.reconciler.passes import Pass
-from hookop.reconciler.self_writes import Rollbacks, SelfWriteBackoff
+from hookop.reconciler.self_writes import SelfWriteBackoff, Streak
 
 # Only a restore of etcd makes versions go back for longer than a cache can lag.
 _STALE_SECONDS = 60
@@ -37,7 +37,11 @@ class InFlight:
     contested: int | None = None
     """The hash of a stored progress that a write, ours or an earlier process's, may be on its way to replace."""
     echo: SelfWriteBackoff | None = None
-    rollbacks: Rollbacks | None = None
+    rollbacks: Streak | None = None
+    input_runs: dict[str, Streak] | None = None
+    """By handler, its runs for nothing but its inputs."""
+    met_at: float = 0
+    repeated_at: dict[str, float] | None = None
     marked: Matcher | None = None
     """That of the last plan, if it ended in a mark."""
     complaint: str | None = None

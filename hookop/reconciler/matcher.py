@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hookop.core.baseline import has_unknown
-from hookop.core.declarations import Reason
+from hookop.core.declarations import Picked, Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
 from hookop.core.essence import field_of
 from hookop.core.snapshot import Snapshot, View
@@ -13,19 +13,27 @@ from hookop.handlers.catalog import Handler
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Executor
 from hookop.handlers.objects import HandlerObject
+from hookop.reconciler.related import Fetched, Related
 
 
 class Matcher:
     """Implements the core's `Filters`. A filter that raises counts as a match, and then as the handler's failure."""
 
     def __init__(
-        self, executor: Executor, target: HandlerObject, snapshot: Snapshot, judged: HandlerObject | None = None
+        self,
+        executor: Executor,
+        target: HandlerObject,
+        snapshot: Snapshot,
+        judged: HandlerObject | None = None,
+        fetched: Fetched | None = None,
     ) -> None:
         """`judged`: the object as it was before its mark, for the filters, which the mark must not turn off."""
         self.executor, self.target, self.snapshot = executor, target, snapshot
         self.judged = judged or target
         self._selected: dict[tuple[str, Reason], list[Declaration]] = {}
         self._errors: dict[Declaration, BaseException] = {}
+        self._fetched = fetched
+        self._related: dict[tuple[str, bool], Related] = {}
 
     def select(self, handler: Handler, reason: Reason, old: Any) -> bool:
         key = handler.id, reason
@@ -57,10 +65,22 @@ class Matcher:
     def need_finalizer(self, handler: Handler) -> bool:
         return any(self._selects(d, Reason.DELETE, self._view(d).value) for d in handler.guarding)
 
+    def pick(self, handler: Handler, reason: Reason) -> Picked:
+        related = self.related(handler, reason)
+        assert related
+        return related.picked
+
+    def related(self, handler: Handler, reason: Reason) -> Related | None:
+        if not (self._fetched and (by := handler.pickers[reason])):
+            return None
+        if (key := (handler.id, reason is Reason.DELETE)) not in self._related:
+            self._related[key] = Related(self.executor, self.target, self.snapshot, self._fetched, by)
+        return self._related[key]
+
     def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, BaseException | None]:
-        """The decorator whose options apply to a planned run, and what its filters raised."""
-        declaration = self._selected[handler.id, reason][0]
-        return declaration, self._errors.get(declaration)
+        """The decorator whose options apply to a planned run, and what its filters or its `related=` raised."""
+        declaration, related = self._selected[handler.id, reason][0], self.related(handler, reason)
+        return declaration, self._errors.get(declaration) or (related.error if related else None)
 
     def _undecided(self, handler: Handler, reason: Reason) -> list[Declaration]:
         """Those that plain labels and annotations do not rule out."""

@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Collection
+from typing import Any
 
 from hookop.core.declarations import Reason
 from hookop.core.ledger import Tally
-from hookop.core.plan import Resumes
+from hookop.core.plan import Resumes, Run
 from hookop.core.progress import Attempts, Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
@@ -79,5 +80,15 @@ def warn_of_rollbacks(target: HandlerObject, doubt: Doubt, streak: int, delay: f
         "%s, %d times in a row; the next time waits %gs. Take hookop's annotations out of what it copies from.",
         doubt,
         streak,
+        delay,
+    )
+
+
+def warn_of_restless_inputs(target: HandlerObject, run: Run[Any], streak: int, delay: float) -> None:
+    target.logger(handler=run.handler.id).warning(
+        "It has run %d times in a row for its inputs (%s); the next such run waits %gs. "
+        'If it writes to what it picks, write only what differs, or pick a "field".',
+        streak,
+        run.cause,
         delay,
     )

@@ -32,7 +32,7 @@ def overlaps(path: Path, others: Iterable[Path]) -> bool:
 class Pass:
     """It starts when it is made. With a `client`, status is read afresh between handlers.
 
-    One of the `backlog`, for an object as it was found at start-up, lets others have a thread first.
+    One of the `backlog`, for an object that nobody has just edited, lets others have a thread first.
     """
 
     def __init__(
@@ -45,33 +45,35 @@ class Pass:
         wake: Callable[[], None],
         *,
         backlog: bool,
+        on_run_end: Callable[[str], None],
     ) -> None:
         self.executor, self.target, self.matcher = matcher.executor, matcher.target, matcher
         self.snapshot: Snapshot = matcher.snapshot
         self.plan, self.ledger = plan, Ledger(self.snapshot, plan)
+        self.began = self.executor.clock()
         self.abandoned = False
         self.reported = False
         """A reply has said that it is running, and no other call may come until it says so."""
-        self._wake, self._backlog = wake, backlog
+        self._wake, self._backlog, self._on_run_end = wake, backlog, on_run_end
         self._place: asyncio.Future[bool] | None = None
         """Its last in the line for a thread."""
         self.patched_paths: set[Path] = set()
         self.conflicts: list[Path] = []
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
-        self._patched = self.snapshot.body
+        self.patched = self.snapshot.body
         self._statuses: list[Object] = []
         self._deadline: asyncio.TimerHandle | None = None
         self.task = asyncio.create_task(self._run())
 
     def send(self, patch: Object, sender: Sender) -> None:
         self._check_patch(patch)
-        self._outbox.add(patch, (self.snapshot.body, self._patched), sender)  # it may replace the pass's own
+        self._outbox.add(patch, (self.snapshot.body, self.patched), sender)  # it may replace the pass's own
         self.patched_paths |= {path for path, _ in leaves(patch)}
-        self._patched, body = merged(self._patched, patch), self.target.body
+        self.patched, body = merged(self.patched, patch), self.target.body
         if "status" in patch:
             self._statuses.append({"status": patch["status"]})
             body = merged(body, self._statuses[-1])
-        self.target = self.target.with_body(body, self._patched)
+        self.target = self.target.with_body(body, self.patched)
 
     def disown(self, paths: Sequence[Path]) -> None:
         """Someone else has edited these fields, so what is there is no echo of the pass's patches."""
@@ -84,7 +86,7 @@ class Pass:
             self._wake()
 
     def hurry(self) -> None:
-        """Its object has been edited since start-up."""
+        """Its object has been edited since it began."""
         self._backlog = False
         if self._place:
             self.executor.threads.line.promote(self._place)
@@ -113,8 +115,9 @@ class Pass:
                     logger = self.target.logger(handler=run.handler.id, seq=run.view.seq, outcome="cancelled")
                     logger.warning("Cancelled: its grace period is over")
                     raise
+                self._on_run_end(run.handler.id)
                 if self.patched_paths:
-                    self.ledger.expect_echo(self.snapshot.with_body(self._patched))
+                    self.ledger.expect_echo(self.snapshot.with_body(self.patched))
             self._summarize()
         finally:
             if self._deadline:
@@ -128,7 +131,7 @@ class Pass:
             body = self.snapshot.body | {"status": fresh["status"]}
             for status in self._statuses:
                 body = merged(body, status)
-            self.target = self.target.with_body(body, self._patched)
+            self.target = self.target.with_body(body, self.patched)
 
     def _summarize(self) -> None:
         for reason in self.plan.involved:

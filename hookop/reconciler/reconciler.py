@@ -20,15 +20,18 @@ from hookop.core.trust import Doubt
 from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
 from hookop.handlers.execution import Executor
 from hookop.handlers.kinds import HandlerKind
+from hookop.handlers.related import Picker
 from hookop.kube.client import Client
 from hookop.logs import ObjectLogger, log
 from hookop.part import Part
-from hookop.protocol import ReconcileReply, ReconcileRequest
+from hookop.protocol import ReconcileReply, ReconcileRequest, ungrouped
 from hookop.reconciler import messages
 from hookop.reconciler.in_flight import InFlight, edition
+from hookop.reconciler.limits import Limits
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.passes import Pass
-from hookop.reconciler.self_writes import Rollbacks, SelfWriteBackoff, correct_echoes
+from hookop.reconciler.related import Fetched
+from hookop.reconciler.self_writes import SelfWriteBackoff, Streak, correct_echoes
 
 # Well inside the 10 s that a caller over HTTP waits, and long enough that a quick pass is stored in one write.
 PATIENCE = 2.0
@@ -51,9 +54,10 @@ class Reconciler(Part):
         client: Client | None = None,
         patience: float | None = None,
         wake: Callable[[Resource, Object], None] = lambda resource, body: None,
+        picker: Picker | None = None,
     ) -> None:
-        """`wake` is called when a pass that was reported as running has more to store."""
-        self._wake = wake
+        """`wake` is called when a pass that was reported as running has more to store, or a `limit=` has room."""
+        self.wake, self._picker, self.limits = wake, picker or Picker(), Limits(executor.clock)
         self._catalog, self._identity, self._client = catalog, identity, client
         self.executor, self._execution = executor, executor.settings.execution
         self.patience = PATIENCE if patience is None else patience
@@ -71,6 +75,10 @@ class Reconciler(Part):
         if request.report.gone:
             self.forget(body["metadata"]["uid"])
             return request.reply()
+        fetched = None
+        if handlers.picking:
+            rules, bodies = await request.report.picks(), ungrouped(request.related)
+            fetched = Fetched(self._picker, rules, bodies, own_loop=request.report.acknowledges)
         snapshot = Snapshot(body, self._identity, self.executor.redact)
         state = self._in_flight.get(snapshot.uid) or self._meet(snapshot, handlers, request.report.listed)
         state.outbox.settle(request.report)
@@ -79,7 +87,7 @@ class Reconciler(Part):
         if state.is_stale(body, self.executor.clock()):
             return request.reply(delay=_STALE_RETRY)
         try:
-            reply = await _Reconciliation(self, request, snapshot, handlers, state).answer()
+            reply = await _Reconciliation(self, request, snapshot, handlers, state, fetched).answer()
             state.complaint = None
         except (TooDeepError, storage.UnreadableProgressError, storage.NoRoomError) as error:
             if (complaint := messages.recovery_hint(error, snapshot, handlers.resource)) != state.complaint:
@@ -91,11 +99,18 @@ class Reconciler(Part):
 
     def start_pass(self, request: ReconcileRequest, planned: Plan[Handler], matcher: Matcher, state: InFlight) -> Pass:
         client, name = self._client if self._execution.reread_status else None, _name_of(matcher.snapshot)
-        wake = partial(self._wake, matcher.target.resource, request.object)
-        backlog = state.is_as_found(matcher.snapshot)
-        pass_ = Pass(planned, matcher, state.outbox, request.report.check_patch, client, wake, backlog=backlog)
+        wake, uid = partial(self.wake, matcher.target.resource, request.object), matcher.snapshot.uid
+        backlog = state.is_as_found(matcher.snapshot) or all(run.repeat or run.cause for run in planned.runs)
+        release, check = partial(self.limits.release, uid), request.report.check_patch
+        pass_ = Pass(planned, matcher, state.outbox, check, client, wake, backlog=backlog, on_run_end=release)
         state.pass_ = self.passes[name] = pass_
-        pass_.task.add_done_callback(lambda _: self.passes.pop(name).moved_on())
+
+        def ended(_: object) -> None:
+            for run in planned.runs:
+                release(run.handler.id)
+            self.passes.pop(name).moved_on()
+
+        pass_.task.add_done_callback(ended)
         return pass_
 
     def forget(self, uid: str) -> None:
@@ -103,6 +118,7 @@ class Reconciler(Part):
         if state and state.pass_:
             state.pass_.abandon(self._execution.cancellation_grace)
             state.pass_ = None
+        self.limits.leave(uid)
         self.executor.memos.forget(uid)
         for observer in self.executor.observers:
             observer.forgotten(uid)
@@ -130,7 +146,7 @@ class Reconciler(Part):
             pass_.task.cancel()
 
     def _meet(self, snapshot: Snapshot, handlers: ResourceHandlers, inherited: bool) -> InFlight:
-        state = self._in_flight[snapshot.uid] = InFlight()
+        state = self._in_flight[snapshot.uid] = InFlight(met_at=self.executor.clock())
         self.executor.memos.track(snapshot.uid)
         if inherited:  # it existed when this process started reconciling
             state.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
@@ -149,10 +165,11 @@ class _Reconciliation:
         snapshot: Snapshot,
         handlers: ResourceHandlers,
         state: InFlight,
+        fetched: Fetched | None,
     ) -> None:
         self._reconciler, self._executor, self._request = reconciler, reconciler.executor, request
-        self._snapshot, self._handlers, self._state = snapshot, handlers, state
-        self._target = self._executor.target(handlers.resource, snapshot.body)
+        self._snapshot, self._handlers, self._state, self._fetched = snapshot, handlers, state, fetched
+        self._target = self._executor.target(handlers.resource, snapshot.body, *(fetched.bodies if fetched else ()))
         self._target.encoded  # noqa: B018 - raises for an object that is too deep, before anything walks it
         stored = storage.load_own(snapshot.progress_text, snapshot.uid)
         self._stored = stored.progress if stored else None
@@ -165,17 +182,27 @@ class _Reconciliation:
         if last := state.pass_:
             if self._snapshot.terminating and not last.snapshot.terminating:
                 last.abandon(self._executor.settings.execution.cancellation_grace)
-            if state.found_at and not state.is_as_found(self._snapshot):
+            if edition(last.snapshot) != edition(self._snapshot):
                 last.hurry()
             if last.task.done() and not state.outbox:
                 if last.patched_paths:
                     correct_echoes(last, self._snapshot)
                 if self._is_stored(last.ledger.progress):
-                    state.resumes = last.ledger.resumes
-                    state.echo = SelfWriteBackoff.after(state.echo, last, self._snapshot, self._executor.clock())
-                    state.pass_ = state.offered = None
+                    self._finish(last)
         next_step = state.pass_ or (self._request.reply() if self._reconciler.draining else self._begin())
         return await self._join(next_step) if isinstance(next_step, Pass) else next_step
+
+    def _finish(self, done: Pass) -> None:
+        state, now = self._state, self._executor.clock()
+        state.resumes, state.echo = done.ledger.resumes, SelfWriteBackoff.after(state.echo, done, self._snapshot, now)
+        state.pass_ = state.offered = None
+        if repeated_at := done.ledger.repeated_at:
+            state.repeated_at = (state.repeated_at or {}) | repeated_at
+        for run in (run for run in done.plan.runs if run.cause):
+            streaks = state.input_runs = state.input_runs or {}
+            streak = streaks.setdefault(run.handler.id, Streak.of_input_runs())
+            if delay := streak.note(done.began, now):
+                messages.warn_of_restless_inputs(self._target, run, streak.count, delay)
 
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
@@ -194,12 +221,22 @@ class _Reconciliation:
 
         has_finalizer = snapshot.has_finalizer or request.report.has_own_finalizer
         contested = state.contested == hash(snapshot.progress_text)
-        matcher = Matcher(self._executor, self._target, snapshot, state.before_mark(snapshot))
+        matcher = Matcher(self._executor, self._target, snapshot, state.before_mark(snapshot), self._fetched)
         doubt = Doubt.of(snapshot, self._stored, self._handlers.changing)
         if doubt and (doubt.progress or snapshot.keys.sync in doubt.annotations or self._is_followed(matcher)):
             return self._take_back(doubt, now)
         quiet_in = self._status_churns_for(now)
-        situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested, bool(quiet_in))
+        situation = Situation(
+            snapshot,
+            self._stored,
+            state.resumes,
+            now,
+            has_finalizer,
+            contested,
+            bool(quiet_in),
+            state.met_at,
+            state.repeated_at,
+        )
         planned = plan(situation, self._handlers.changing, matcher)
         state.resumes, state.marked = planned.resumes, matcher if planned.store_first and planned.involved else None
         if not contested:
@@ -209,32 +246,47 @@ class _Reconciliation:
                 messages.warn_of_name_clash(self._target, foreign)
         if planned.settled and state.offered is None:
             state.contested = None  # whatever was on its way has nothing left to spoil
+        if planned.runs and planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
+            storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
+        room_in = self._hold_back(planned, matcher, now)
         if not planned.runs:
             reply = self._without_a_pass(planned, now)
-            if quiet_in:
-                reply.resync_within(quiet_in)
+            reply.orders.pick_again = planned.pick_again
+            for seconds in filter(None, (quiet_in, room_in)):
+                reply.resync_within(seconds)
             return reply
         state.releases = 0 if self._stored and self._stored.ignored else state.releases
-        if planned.progress and not self._stored and (room := self._room()) < storage.MAX_BYTES:
-            storage.dump(planned.progress, 1, room)  # where no outcome could be stored, say so before anything runs
         return self._reconciler.start_pass(request, planned, matcher, state)
+
+    def _hold_back(self, planned: Plan[Handler], matcher: Matcher, now: float) -> float | None:
+        """Take out the runs that may not start yet. They stay due. Returns when to ask again."""
+        wait = None
+        if streaks := self._state.input_runs:
+            until = {key: each.until for key, each in streaks.items() if each.until > now}
+            held = {run.handler.id for run in planned.runs if run.cause and run.handler.id in until}
+            planned.runs = [run for run in planned.runs if run.handler.id not in held]
+            wait = min((until[key] - now for key in held), default=None)
+        if not self._handlers.limited:
+            return wait
+        wake = partial(self._reconciler.wake, self._handlers.resource, _name_only(self._snapshot.body))
+        planned.runs, room_in = self._reconciler.limits.admit(planned.runs, matcher, wake)
+        return min(filter(None, (wait, room_in)), default=None)
 
     def _is_followed(self, matcher: Matcher) -> bool:
         return not self._snapshot.terminating and any(map(matcher.follow, self._handlers.changing))
 
     def _status_churns_for(self, now: float) -> float | None:
-        skips = self._stored.skips if self._stored else {}
-        if not (stored := {key: skip.status for key, skip in skips.items() if skip.status}):
+        if not (stored := self._stored and self._stored.status_digests):
             return None
         digests = dict.fromkeys(stored, self._snapshot.status_digest)
         return self._reconciler.churn.damped(self._snapshot.uid, digests, stored, sorted(stored), now)[1]
 
     def _take_back(self, doubt: Doubt, now: float) -> ReconcileReply:
-        rollbacks = self._state.rollbacks = self._state.rollbacks or Rollbacks()
+        rollbacks = self._state.rollbacks = self._state.rollbacks or Streak.of_rollbacks()
         if now < rollbacks.until and not self._snapshot.terminating:
             return self._request.reply(delay=rollbacks.until - now)
-        if delay := rollbacks.count(now):
-            messages.warn_of_rollbacks(self._target, doubt, rollbacks.streak, delay)
+        if delay := rollbacks.note(now, now):
+            messages.warn_of_rollbacks(self._target, doubt, rollbacks.count, delay)
         reply = self._request.reply(annotations={**doubt.annotations}, preparing=True)
         if doubt.progress:
             self._target.logger().warning("Not trusting its progress, so handlers run again: %s", doubt)
@@ -302,3 +354,8 @@ class _Reconciliation:
 def _name_of(snapshot: Snapshot) -> tuple[object, ...]:
     body = snapshot.body
     return body.get("apiVersion"), body.get("kind"), body["metadata"].get("namespace"), body["metadata"].get("name")
+
+
+def _name_only(body: Object) -> Object:
+    """Thousands may wait, and should not each keep a copy of their object."""
+    return {"metadata": {key: body["metadata"].get(key) for key in ("namespace", "name")}}

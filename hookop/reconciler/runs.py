@@ -1,23 +1,26 @@
 """One planned run of a change handler, with its sub-handlers."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, Path, encode, lookup
+from hookop.core.documents import Object, Path, encode, lookup, merged, replacing
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
 from hookop.core.plan import Run
 from hookop.core.progress import UNKNOWN_VALUE, Attempts, State
 from hookop.core.snapshot import View
 from hookop.errors import DeclarationError, PermanentError, TemporaryError
-from hookop.handlers.arguments import Arguments
+from hookop.handlers.arguments import Arguments, ByName
+from hookop.handlers.backoff import Exponential
 from hookop.handlers.catalog import Handler
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.failures import leaves_of
+from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
 from hookop.handlers.subhandlers import current_parent
@@ -34,6 +37,7 @@ class PassState(Protocol):
     matcher: Matcher
     ledger: Ledger
     abandoned: bool
+    patched: Object
 
     def send(self, patch: Object, sender: Sender) -> None: ...
 
@@ -61,11 +65,13 @@ class HandlerRun:
         self._sent_patch: Object = {}
         self._finished: Call | None = None
         self._rejection: str | None = None
+        self._backoff: Exponential | None = None
         self.void = False
         """A patch of its has given way to an edit. Nothing is recorded for this run, so it is still due."""
 
     async def make(self) -> None:
         run, (declaration, filter_error) = self.run, self.pass_.matcher.chosen(self.run.handler, self.run.reason)
+        self._backoff = declaration.traits.default_backoff
         step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
         step.call.filter_error = filter_error
         outcome = await step.attempt()
@@ -75,6 +81,15 @@ class HandlerRun:
         if self._rejection:
             self.rejected(self._rejection)
 
+    def adapted(self, declaration: Declaration) -> Declaration:
+        """A sub-handler backs off as its parent does by default, and a repeat is logged as a timer's run is."""
+        traits = declaration.traits
+        if self._backoff is not traits.default_backoff:
+            traits = replace(traits, default_backoff=self._backoff)
+        if self.run.repeat:
+            traits = replace(traits, success_level=logging.DEBUG, recurring=True)
+        return declaration if traits is declaration.traits else replace(declaration, traits=traits)
+
     def note_sub(self, sub_id: str, attempts: Attempts) -> None:
         if not (self.void or self._rejection):
             self.pass_.ledger.note_sub(self.run, sub_id, attempts)
@@ -82,10 +97,18 @@ class HandlerRun:
     def send(self, patch: Object, result: Object) -> None:
         """Queue a result, and what the shared `patch` has gained, to be stored before the outcome is."""
         if gained := _gained(self._sent_patch, patch):
-            self.pass_.send(gained, self)
+            self._send(gained)
             self._sent_patch = patch
         if result:
-            self.pass_.send(result, self)
+            self._send(result)
+
+    def _send(self, patch: Object) -> None:
+        """What runs for every change, input or repeat mostly finds what it found before, which is worth no request."""
+        if (
+            not (self.run.repeat or self.run.cause or self.run.handler.catches_up)
+            or merged(self.pass_.patched, patch) != self.pass_.patched
+        ):
+            self.pass_.send(patch, self)
 
     def conflicted(self, patch: Object, paths: Sequence[Path]) -> Object:
         """None of the patch is stored: the handler decides again, on the object as it now stands."""
@@ -122,7 +145,14 @@ class _Step:
         self._seen: set[str] = set()
         self._cut_short = False
         executor, target, own = self._pass.executor, self._pass.target, change_arguments(self._run.reason, view, old)
-        self.call = Call(executor, declaration, target, attempts, handler_id=full_id, patch=whole.patch, **own)
+        if "related" in declaration.signature.names and (
+            related := self._pass.matcher.related(self._run.handler, self._run.reason)
+        ):
+            own["related"] = ByName(related.argument)
+        self.call = Call(
+            executor, whole.adapted(declaration), target, attempts, handler_id=full_id, patch=whole.patch, **own
+        )
+        self._returned = False
 
     async def attempt(self) -> Outcome:
         outcome = await self.call.attempt(self._keep, self._work)
@@ -172,6 +202,7 @@ class _Step:
             result = await self.call.invoke()
             if self.registered:
                 await self.execute(self.registered)
+            self._returned = True
             return result
         except (_SubsUnfinished, BaseExceptionGroup) as error:  # a group, from a task group of `execute` calls
             subs = [each for each in leaves_of(error) if isinstance(each, _SubsUnfinished)]
@@ -185,7 +216,11 @@ class _Step:
             current_parent.reset(token)
 
     def _keep(self, patch: Object, result: Any) -> None:
-        self._whole.send(patch, result_patch(self._id, result))
+        stored, at = result_patch(self._id, result), ("status", self._id)
+        if self.call.declaration.kind is HandlerKind.CHANGE and self._returned and lookup(patch, at) is None:
+            old, new = lookup(self._pass.patched, at), lookup(stored, at)
+            stored = {} if old is None and new is None else {"status": {self._id: replacing(old, new)}}
+        self._whole.send(patch, stored)
 
     def _sub(self, declaration: Declaration) -> "_Step":
         sub_id, view, old = f"{self._id}/{declaration.id}", self._view, self._old

@@ -12,9 +12,6 @@ from hookop.reconciler.passes import Pass, overlaps
 # Filling in a default and running once more is normal, so the first such pass is not held.
 _FIRST_DELAY = 0.25
 _MAX_DELAY = 60.0
-# A write that is lost or outdated is counted too.
-_FREE_ROLLBACKS = 3
-_CALM_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,16 +53,28 @@ class SelfWriteBackoff:
 
 
 @dataclass(slots=True)
-class Rollbacks:
-    """How often in a row an object's progress had to be taken back, as from a controller that keeps applying a copy."""
+class Streak:
+    """Something that may be a loop: it is slowed down once it has come `free` times with no `calm` seconds between."""
 
-    streak: int = 0
+    free: int
+    calm: float
+    count: int = 0
     until: float = 0
 
-    def count(self, now: float) -> float:
+    @classmethod
+    def of_rollbacks(cls) -> "Streak":
+        """As from a controller that keeps applying a copy. A write that is lost or outdated is counted too."""
+        return cls(free=3, calm=10)
+
+    @classmethod
+    def of_input_runs(cls) -> "Streak":
+        """As when a handler writes something new to an object that it picks."""
+        return cls(free=5, calm=1)
+
+    def note(self, began: float, ended: float) -> float:
         """Returns for how long the next one is to wait."""
-        self.streak = self.streak + 1 if now < self.until + _CALM_SECONDS else 1
-        self.until = now + (delay := _delay(self.streak - _FREE_ROLLBACKS))
+        self.count = self.count + 1 if began < self.until + self.calm else 1
+        self.until = ended + (delay := _delay(self.count - self.free))
         return delay
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hookop.children.declarations import missing_kinds, owned_kinds, sync_handlers
+from hookop.children.declarations import missing_kinds, owned_kinds
 from hookop.children.owned import OwnedKinds
 from hookop.core.annotations import Identity
 from hookop.core.declarations import Reason
@@ -13,6 +13,8 @@ from hookop.core.resources import Resource
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import Catalog, ResourceHandlers
 from hookop.handlers.registry import OperatorRegistry, check
+from hookop.handlers.related import Picker
+from hookop.handlers.signatures import describe
 
 SecretKey = tuple[str, str, str]
 """Namespace, name and key."""
@@ -21,6 +23,7 @@ SecretKey = tuple[str, str, str]
 _MAX_NAME = 43
 # Metacontroller does not notice a restart of the server, whose resume handlers and new code wait for this.
 _RESYNC_SECONDS = 60
+_NOT_IN_GENERATION = ("body", "meta", "labels", "annotations", "status", "memo", "cache")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,7 +55,7 @@ def decorator_controllers(
     if missing := missing_kinds(registry, served):
         raise OperatorError(f"The cluster does not serve {missing[0]}: install its CRD first.")
     catalog = Catalog.of(registry, served)
-    by_parent = {parent: owned_kinds(parent, each) for parent, each in sync_handlers(catalog, served).items()}
+    by_parent = owned_kinds(catalog, Picker(served))
     if not any(handlers.written for handlers in catalog):
         raise OperatorError("No handler is of a kind that Metacontroller could call for.")
     return [
@@ -63,6 +66,7 @@ def decorator_controllers(
 
 
 def _controller(handlers: ResourceHandlers, owned: OwnedKinds, identity: Identity, hooks: Hooks) -> Object:
+    _check_pickers(handlers)
     calls = {"sync": hooks.at("/reconcile")}
     if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
         calls["finalize"] = hooks.at("/reconcile")
@@ -79,6 +83,16 @@ def _controller(handlers: ResourceHandlers, owned: OwnedKinds, identity: Identit
         "metadata": {"name": _name(f"{identity.manager}-{owned.parent.name}")},
         "spec": spec,
     }
+
+
+def _check_pickers(handlers: ResourceHandlers) -> None:
+    for declaration in (each for each in handlers.declarations if each.traits.reasons):
+        for word, picker in declaration.related.items():
+            if beyond := [name for name in _NOT_IN_GENERATION if picker.asks_for([name])]:
+                raise OperatorError(
+                    f"{describe(declaration.signature.fn)}: related= picks {word} by {beyond[0]}, but Metacontroller "
+                    "picks anew only when the spec changes. Pick by spec, name and namespace, or use `hookop watch`."
+                )
 
 
 def _name(whole: str) -> str:

@@ -8,7 +8,7 @@ import orjson
 
 from hookop.assembly import Context
 from hookop.children.notes import ChildNotes
-from hookop.children.owned import HELD, OwnedKinds, is_of, origin_of, place_of, title_under, ungrouped
+from hookop.children.owned import HELD, OwnedKinds, is_of, origin_of, place_of, title_under
 from hookop.core.documents import Object, annotations_of, lookup, merged
 from hookop.core.lru import LRU
 from hookop.core.managers import foreign_annotations
@@ -27,6 +27,7 @@ from hookop.protocol import (
     RelatedRule,
     Strategy,
     applied,
+    ungrouped,
 )
 
 # It does not call back for its own writes reliably, nor at once.

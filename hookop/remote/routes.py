@@ -4,9 +4,8 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from hookop.children.owned import ungrouped
 from hookop.core.documents import Object
-from hookop.protocol import CustomizeReply, CustomizeRequest, ReconcileReply, ReconcileRequest, WatchPlan
+from hookop.protocol import CustomizeReply, CustomizeRequest, ReconcileReply, ReconcileRequest, WatchPlan, ungrouped
 from hookop.reconciler.reconciler import UnknownKindError
 from hookop.remote.metacontroller import MetacontrollerAdapter
 from hookop.remote.serve import ServeMiddleware

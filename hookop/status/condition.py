@@ -5,12 +5,12 @@ from typing import Any
 
 from hookop.assembly import Context
 from hookop.core.documents import Object, lookup, merged
+from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
 from hookop.core.steady import CONDITION
-from hookop.core.sync_verdict import Knowledge
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.verdict import operators_verdict
 from hookop.kube.client import timestamp

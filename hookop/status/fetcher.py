@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
+from hookop.core.knowledge import Knowledge, picks_to_check
 from hookop.core.picks import Pick
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.sync_verdict import Knowledge, picks_to_check
 from hookop.kube import pages
 from hookop.kube.client import JSON, Client
 from hookop.kube.errors import ApiError, KubeError
@@ -75,7 +75,8 @@ class Fetcher:
 
     async def knowledge(self, parent: Object) -> Knowledge:
         """Outside a listing, it raises KubeError where another try may help."""
-        digests, unread = {}, {}
+        digests: dict[Pick, str] = {}
+        unread = {}
         for pick in picks_to_check(Snapshot(parent, self._identity)):
             if self._permit and (refusal := await self._permit(parent, pick)):
                 unread[pick] = refusal
@@ -86,7 +87,7 @@ class Fetcher:
                 digests[pick] = self._digests[pick]
             else:
                 unread[pick] = self._unread[pick]
-        return Knowledge(digests=digests, unread=unread)
+        return Knowledge(digest=digests.get, is_fetched=bool(digests), unread=unread)
 
     async def _check(self, pick: Pick) -> None:
         await asyncio.sleep(0)  # an admission request may have its turn
@@ -109,7 +110,7 @@ class Fetcher:
         if self._listing:
             # What is read for one parent's children serves any other's.
             everywhere = replace(pick, namespace=None, names=(), labels=(), owner=pick.owner and "any")
-            everywhere = replace(everywhere, ready=("any",) if pick.ready else ())
+            everywhere = replace(everywhere, field=None, ready=("any",) if pick.ready else ())
             here = replace(everywhere, namespace=pick.namespace)
             for whole, few in ((everywhere, 3 * _FEW), (here, _FEW))[: 2 if pick.namespace else 1]:
                 if whole not in self._collections and self._asked[whole] >= few:

@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
 from hookop.core.documents import Object, annotations_of
+from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
-from hookop.core.sync_verdict import Knowledge
 from hookop.core.verdict import status_of
 from hookop.errors import RequestError
 from hookop.handlers.catalog import ResourceHandlers
@@ -36,6 +36,7 @@ _POLL_SECONDS = 0.5
 # A read waits for others to join it, the longer the more callers wait on the object. One alone is not held up.
 _GATHER_SECONDS_EACH, _MAX_GATHER_SECONDS = 0.02, 0.5
 _TRIGGER_TRIES = 12
+_MOVED = "Handlers ran while it was being checked"
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,17 @@ class Inspector:
 
     async def report(self, body: Object, fetcher: Fetcher | None = None) -> ObjectReport:
         """The verdict on what `read` gave, with its children and related objects as they are now."""
-        return self._judge(body, await (fetcher or self.fetcher(listing=False)).knowledge(body))
+        report = self._judge(body, known := await (fetcher or self.fetcher(listing=False)).knowledge(body))
+        if fetcher or not (known.is_fetched and report.state is ObjectState.CONVERGED):
+            return report
+        # While those were fetched, one may have changed, been acted on and changed back. That leaves a mark.
+        again = await self.client.find(_url(self._version_for(body), body))
+        keys = self.identity.keys(body).state
+        if again is None or all(annotations_of(again).get(key) == annotations_of(body).get(key) for key in keys):
+            return report
+        if not (later := self._judge(again, known)).converged:
+            return later
+        return later.model_copy(update={"state": ObjectState.BEHIND, "converged": False, "error": _MOVED})
 
     async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> ObjectReport:
         for tries in range(1, _TRIGGER_TRIES + 1):

@@ -8,11 +8,11 @@ from prometheus_client.core import Metric
 
 from hookop.controller.informers import Delta, Informers, Origin
 from hookop.core.documents import Object, version_of
+from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.core.sync_verdict import Knowledge
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Observer
 from hookop.handlers.verdict import operators_verdict_from

@@ -10,12 +10,7 @@ from hookop.controller.controller import Controller
 from hookop.protocol import RelatedRule
 from hookop.testing import wait_until
 from tests.support.children import config_map, uid_of, values, wait_for_error
-
-
-def secret(cluster, name, text, **metadata):
-    cluster.apply(
-        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, **metadata}, "stringData": {"k": text}}
-    )
+from tests.support.secrets import secret
 
 
 def test_a_change_reaches_the_parents_that_refer_to_it_and_no_others(cluster, registry, run_operator, calls):

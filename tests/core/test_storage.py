@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from hookop import UNKNOWN
 from hookop.core import storage
 from hookop.core.baseline import Baseline, digest
+from hookop.core.basis import Basis
 from hookop.core.documents import leaves, lookup
-from hookop.core.progress import Attempts, Progress, Record, Skip, State
+from hookop.core.progress import Attempts, Progress, Record, State
 from hookop.core.redaction import secret_paths
 from tests.core.strategies import documents, values
 
@@ -30,7 +31,7 @@ EVERY_FIELD = Progress(
         "provision": Record(
             seq=3, digest="d3", attempts=RETRYING, base="d2", echo="d4", subs={"provision/a": RETRYING}
         ),
-        "size/spec.size": Record(path=("spec", "size"), seq=1, digest="d1", owes_create=True, skipped=Skip("d3")),
+        "size/spec.size": Record(path=("spec", "size"), seq=1, digest="d1", owes_create=True, skipped=Basis("d3")),
     },
     deletion={"cleanup": Record(seq=3, digest="d3", attempts=Attempts(state=State.SUCCEEDED, ended=300.0))},
     bases={"d2": Baseline({"spec": {"size": 2, "password": None}}, ((("spec", "password"), digest(UID, "secret")),))},

@@ -10,8 +10,9 @@ from hookop.children.notes import ChildNotes
 from hookop.children.owned import grouped, origin_of
 from hookop.controller.scope import WatchScope
 from hookop.core.documents import lookup, merged
+from hookop.core.knowledge import Knowledge
 from hookop.core.snapshot import Snapshot
-from hookop.core.sync_verdict import Knowledge
+from hookop.handlers.related import Picker
 from hookop.protocol import RelatedRule
 from tests.promise.api_server import IDENTITY
 
@@ -36,10 +37,8 @@ class Family:
             return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": data}]
 
     def around(self, reconciler, catalog, executor):
-        self._context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None)
-        middleware = SyncMiddleware(
-            self._context, reconciler, [*KINDS, *(each.resource for each in catalog)], lambda *_: 0
-        )
+        self._context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None, Picker(KINDS))
+        middleware = SyncMiddleware(self._context, reconciler, lambda *_: 0)
         (self._owned,) = middleware.owned
         return middleware
 

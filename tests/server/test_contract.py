@@ -14,8 +14,10 @@ import pytest
 import hookop
 from hookop.core import storage
 from hookop.core.baseline import Baseline
+from hookop.core.basis import Basis
+from hookop.core.inputs import Inputs
 from hookop.core.picks import Pick, Requirement
-from hookop.core.progress import Attempts, Progress, Record, Skip, State
+from hookop.core.progress import Attempts, Progress, Record, State
 from hookop.core.sync_status import SyncStatus
 
 ROOT = Path(__file__).parents[2]
@@ -34,18 +36,21 @@ def test_the_published_openapi_is_that_of_the_routes():
 def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     attempts = Attempts(state=State.RETRYING, failures=1, started=1.0, ended=2.0, due=3.0, error="no")
     facts = {"base": "d", "owes_create": True, "echo": "e", "subs": {"h/sub": attempts}, "tried": ("d",)}
-    facts["skipped"] = Skip("s", 1, "d", ("index",))
+    facts["skipped"] = Basis("s", 1, "d", ("index",))
+    which = {"namespace": "n", "names": ("a",), "labels": (Requirement("k", "In", ("v",)),), "within": ("n*",)}
+    which |= {"field": ("data",), "unlisted": True, "ready": ("n/a",)}
+    pick = Pick(api_version="v1", kind="K", resource="ks", label_selector="a", field_selector="b=c", **which)
+    inputs = Inputs(revision="2", results={"a": "d"}, related={pick: "d"}, picked_for=Basis("d", 0, "s", ("cache",)))
+    facts |= {"inputs": inputs, "cause": "c"}
     record = Record(path=("spec",), seq=1, digest="d", attempts=attempts, **facts)
     books = {book: {"h": record} for book in ("handlers", "deletion", "resumes", "dropped")}
     books["bases"] = {"d": Baseline({}, ((("a",), "x"),))}
     books |= {"unguarded": facts["skipped"], "finalizers": ("a.example/x",)}
     progress = Progress(uid="u", created=True, ignored=True, rerun="r", api_version="v1", **books)
     notes = {"unapplied": ("a",), "awaited": ("b",), "api_version": "v1", "skipped": ("s",), "status": "d"}
-    which = {"namespace": "n", "names": ("a",), "labels": (Requirement("k", "In", ("v",)),), "within": ("n*",)}
-    pick = Pick(api_version="v1", kind="K", resource="ks", label_selector="a", field_selector="b=c", **which)
     notes |= {"related": {pick: "d"}, "children": {dataclasses.replace(pick, owner="u"): "d"}}
     synced = SyncStatus(uid="u", seq=1, digest="d", rerun="r", handlers={"h": attempts}, **notes)
-    for sample in (attempts, record, progress, synced):
+    for sample in (attempts, inputs, record, progress, synced):
         assert all(getattr(sample, each.name) for each in dataclasses.fields(sample)), "set the new field above"
 
     plain, sync = json.loads(storage.dump(progress, 1)), json.loads(str(synced))
@@ -56,6 +61,8 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     assert (fields["progress"], fields["sync"]) == ({*plain, *packed}, set(sync))
     assert fields["pick"] == set(sync["related"][0]) and SyncStatus.parse(str(synced)) == synced
     assert fields["record"] | fields["attempts"] | fields["skip"] == set(plain["handlers"]["h"])
+    assert fields["inputs"] == {*plain["handlers"]["h"]["inputs"], *Inputs(related=None).dump()}
+    assert storage.load(storage.dump(progress, 1)).progress == progress
     assert SCHEMA["$defs"]["attempts"]["properties"]["state"]["enum"] == list(State)
     with pytest.raises(jsonschema_rs.ValidationError):
         check("progress", plain | {"handlers": {"h": plain["handlers"]["h"] | {"unheard": 1}}})

@@ -2,6 +2,7 @@
 
 from hookop.core.annotations import Identity
 from hookop.core.verdict import status_of
+from hookop.status.inspector import Inspector
 from hookop.testing import wait_until
 
 PROGRESS, SEQ, FINALIZER = "hookop.dev/progress", "hookop.dev/seq", "hookop.dev/finalizer"
@@ -33,3 +34,20 @@ def pass_a_marker(cluster, resource="widgets", **fields):
 
 def logged(caplog, text):
     return wait_until(lambda: next((m for m in caplog.messages if text in m), None), f"{text!r} in the log")
+
+
+def report_of(cluster, resource="widgets", name="w"):
+    """What `hookop status` would say, with related objects fetched."""
+    inspector = Inspector(cluster._client, Identity(), cluster._resolve(resource))
+    return cluster._background.run(inspector.get(cluster.namespace, name))
+
+
+def reasons(report):
+    return {each.id: each.due_because for each in report.handlers if each.due_because}
+
+
+def wait_for_reason(cluster, handler, text, resource="widgets", name="w"):
+    def found():
+        return reasons(report_of(cluster, resource, name))
+
+    wait_until(lambda: found().get(handler) == text, lambda: f"{handler}: {text}, having {found()}")

@@ -1,0 +1,131 @@
+"""`every=`, `limit=`, `deadline=` and `hookop.exponential`."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+import hookop
+from hookop.controller.controller import Controller
+from hookop.core.repeats import repeat_at
+from hookop.testing import wait_until
+from tests.support.objects import logged, pass_a_marker, wait_for_state
+
+
+def test_a_repeat_writes_only_what_it_finds_changed_and_a_failure_is_retried(
+    cluster, registry, run_operator, calls, audit
+):
+    world = {"size": 1}
+
+    @hookop.on.change("widgets", id="check", every=0.05, backoff=0.05)
+    def check(patch):
+        hookop.register(lambda: calls.add("step"), id="step")
+        patch.status["seen"] = True
+        return 12 // world["size"]
+
+    hookop.on.create("widgets", id="once", every=0.05)(lambda: calls.add("once"))
+    hookop.on.change("widgets", id="use", after=[check])(lambda status: calls.add("use", found=status["check"]))
+
+    def quiet():
+        cluster.wait_converged("widgets", "w")
+        writes = len(audit.writes("widgets"))
+        for handler in ("step", "once"):
+            calls.wait_for(handler, len(calls.of(handler)) + 4)
+        return len(audit.writes("widgets")) == writes
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    assert quiet()
+    world["size"] = 2
+    calls.wait_for("use", 2)
+    assert quiet()
+    world["size"] = 0
+    assert "ZeroDivisionError" in wait_for_state(cluster, "check", "retrying").attempts.error
+    world["size"] = 2
+    assert quiet()
+    assert [call.found for call in calls.of("use")] == [12, 6]
+
+
+def test_repeats_are_spread_also_after_a_restart_and_restarts_do_not_put_them_off():
+    uids = [f"uid-{number}" for number in range(2000)]
+    assert all(1300 <= repeat_at(uid, "h", 300, 1000, 900) <= 1330 for uid in uids)
+    after_restart = [repeat_at(uid, "h", 300, 1000, 9000) for uid in uids]
+    by_tenth = Counter(int(due - 9000) // 30 for due in after_restart)
+    assert sorted(by_tenth) == list(range(10)) and max(by_tenth.values()) < 260
+    for uid, due in zip(uids, after_restart, strict=True):
+        assert repeat_at(uid, "h", 300, 1000, (9000 + due) / 2) == pytest.approx(due)
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["run", "serve and watch"])
+def test_those_that_wait_for_a_limit_hold_no_worker_or_thread(cluster, registry, run_operator, services, gate, apart):
+    running, most, lock = set(), [], threading.Lock()
+
+    @hookop.on.change("widgets", id="slow", limit=2, when=lambda spec: "slow" in spec)
+    def slow(name):
+        with lock:
+            running.add(name)
+            most.append(len(running))
+        gate.hold_sync()
+        running.remove(name)
+
+    hookop.on.change("widgets", id="quick")(lambda: None)
+    settings = hookop.OperatorSettings()
+    settings.execution.concurrency = settings.execution.max_workers = 3
+    if apart:
+        services.serve(registry, settings=settings)
+        services.watch().wait_ready()
+    else:
+        controller = run_operator(registry, settings=settings)._manager.replica.find(Controller)
+    names = [f"w{number}" for number in range(10)]
+    for name in names:
+        cluster.create("widgets", name, spec={"slow": True})
+    wait_until(lambda: len(running) == 2, "two calls")
+    pass_a_marker(cluster)
+    waiting = [name for name in names if name not in running]
+    for name in waiting:
+        wait_for_state(cluster, "quick", "succeeded", name=name)
+    cluster.delete("widgets", waiting[0])
+    assert apart or wait_until(lambda: len(controller.working) == 2, "only the two to have workers")
+    gate.open()
+    for name in set(names) - {waiting[0]}:
+        cluster.wait_converged("widgets", name)
+    assert max(most) == 2
+
+
+def test_an_async_attempt_is_cancelled_at_its_deadline_and_a_thread_is_reported_and_waited_for(
+    cluster, registry, run_operator, calls, gate, caplog
+):
+    @hookop.on.change("widgets", id="hangs", deadline=0.05, retries=2, backoff=0)
+    async def hangs():
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            calls.add("cancelled")
+            return "half done"
+
+    @hookop.on.change("widgets", id="own", deadline=600, errors=hookop.ErrorsMode.PERMANENT)
+    async def own():
+        await asyncio.wait_for(asyncio.Event().wait(), 0.01)
+
+    @hookop.on.change("widgets", id="thread", deadline=0.05)
+    def thread():
+        gate.hold_sync()
+        return "late"
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    logged(caplog, "Past its deadline of 0.05s")
+    gate.open()
+    error = wait_for_state(cluster, "hangs", "failed").attempts.error
+    assert (error, len(calls)) == ("gave up after 2 attempts: it was cancelled at its deadline of 0.05s", 2)
+    assert wait_for_state(cluster, "own", "failed").attempts.error == "TimeoutError"
+    wait_for_state(cluster, "thread", "succeeded")
+    assert cluster.get("widgets", "w")["status"] == {"hangs": "half done", "thread": "late"}, "no result is lost"
+
+
+def test_an_exponential_backoff_doubles_with_jitter_up_to_its_most():
+    backoff = hookop.exponential(2, 60)
+    for failures, most in ((0, 2), (1, 4), (4, 32), (5, 60), (10**6, 60)):
+        delays = {backoff.after(failures) for _ in range(50)}
+        assert len(delays) > 1 and all(0.8 * most - 1e-9 <= delay <= most + 1e-9 for delay in delays)
