@@ -100,8 +100,8 @@ class _Planner(Generic[H]):
         self.held: set[str] = set()
         """Those that are due, and wait for another handler or for their related objects."""
         self.unfetched: set[str] = set()
-        self.outdated: set[str] = set()
-        """Those that an input has made due."""
+        self.outdated: dict[str, Record] = {}
+        """The new records of those that an input has made due."""
         self.as_found: dict[str, Record] = {}
         """Records as they were before their inputs were brought up to date."""
 
@@ -206,9 +206,9 @@ class _Planner(Generic[H]):
             inputs = self._inputs(handler, depends, Reason.UPDATE)
         self.as_found[handler.id], that_count = record, inputs and counted(record, view, inputs)
         if inputs and (news := input_news(record, that_count, created=self.progress.created)):
-            self.outdated.add(handler.id)
             record = refreshed(record, inputs, None if record.has_news(view) else news)
-            self.records[handler.id] = replace(record, owes_create=record.owes_create or not record.base)
+            record = replace(record, owes_create=record.owes_create or not record.base)
+            self.records[handler.id] = self.outdated[handler.id] = record
         elif record.inputs != that_count:
             self.records[handler.id] = replace(record, inputs=that_count)
 
@@ -376,6 +376,8 @@ class _Planner(Generic[H]):
             record, view = self.records[handler.id], self._view(handler)
             news = record.has_news(view) or handler.id in self.outdated
             if exposed and news and not self._shown_behind(handler, Reason.UPDATE):
+                if record.skipped:  # which has put its inputs back
+                    self.records[handler.id] = self.outdated.get(handler.id, record)
                 self._mark(handler, Reason.UPDATE)
                 if record.skipped:
                     self._skip(handler)

@@ -45,13 +45,22 @@ def admitted(old, new, manager, stamped_fields=None):
 
 def replaced_by(body, export):
     """What `kubectl replace` sends, and what of it counts where status is a subresource."""
-    kept = {key: body["metadata"].get(key) for key in ("resourceVersion", "deletionTimestamp", "finalizers")}
+    kept = {key: body["metadata"].get(key) for key in ("resourceVersion", "deletionTimestamp", "finalizers", "secret")}
     sent = merged({key: value for key, value in export.items() if key != "status"}, {"metadata": kept})
     return sent | ({"status": body["status"]} if "status" in body else {})
 
 
 def is_terminating(body):
     return "deletionTimestamp" in body["metadata"]
+
+
+def paused(value):
+    """As an edit."""
+    return {"metadata": {"annotations": {KEYS.paused: "for now" if value else None}}}
+
+
+def is_paused(body):
+    return KEYS.paused in annotations_of(body)
 
 
 def is_gone(body):

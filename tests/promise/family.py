@@ -10,10 +10,8 @@ from hookop.children.notes import ChildNotes
 from hookop.children.owned import grouped, origin_of
 from hookop.controller.scope import WatchScope
 from hookop.core.documents import lookup, merged
-from hookop.core.knowledge import Knowledge
-from hookop.core.snapshot import Snapshot
 from hookop.handlers.related import Picker
-from hookop.protocol import RelatedRule
+from hookop.protocol import RelatedRule, ungrouped
 from tests.promise.api_server import IDENTITY
 
 KINDS = [hookop.Resource("", "v1", f"{kind.lower()}s", kind=kind) for kind in ("ConfigMap", "Secret")]
@@ -49,8 +47,8 @@ class Family:
 
     def before_call(self, request):
         request.attachments = grouped(request.object, self.children)
-        request.related = grouped(request.object, [self.secret])
-        request.report.picked_by = [RelatedRule(api_version="v1", resource="secrets", namespace="n", names=["s"])]
+        request.related = grouped(request.object, [*ungrouped(request.related), self.secret])
+        request.report.picked_by.append(RelatedRule(api_version="v1", resource="secrets", namespace="n", names=["s"]))
 
     def after_reply(self, request, reply, delivered):
         """As the controller does: children first, then the parent's annotation. Returns whether there was work."""
@@ -68,9 +66,6 @@ class Family:
         record = children_record(self._context, self._owned, request.object, self.children) if differs else None
         notes.write([], ("no answer",) * (differs and not delivered), record)
         return differs
-
-    def knowledge(self, body):
-        return Knowledge.among(Snapshot(body, IDENTITY), self.children, [self.secret])
 
     def unmet(self, body):
         wanted = content(body["spec"], body.get("status"), self.secret)

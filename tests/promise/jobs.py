@@ -44,7 +44,17 @@ class Job:
         return "/".join(filter(None, (self.name, self.options.get("field"))))
 
     def value(self, body):
-        return encode(self.pick(scope(body, self.path)))
+        own, options = self.pick(scope(body, self.path)), self.options
+        inputs = [body["metadata"].get("secret")] * ("related" in options) + [options.get("revision")]
+        inputs += [lookup(body, ("status", key)) for key in options.get("after", ())]
+        return encode([own, inputs] if self.has_inputs else own)
+
+    @property
+    def has_inputs(self):
+        return not {"related", "revision", "after"}.isdisjoint(self.options)
+
+    def returns(self, body):
+        return self.result(body) if callable(self.result) else self.result
 
     def declare(self, resource, registry, function):
         for decorator in self.decorators:
@@ -91,6 +101,32 @@ OPEN = Job("open", "door", ("field",), {"field": "spec.a", "new": 1}, PUBLIC.pic
 CLOSE = Job("close", "door", ("field",), {"field": "spec.a", "old": 1}, PUBLIC.pick)
 
 
+PICKS = {"related": {"secrets": lambda: "admin"}}
+LOGIN = Job("login", "login", ("change",), PICKS, result=lambda body: f"as {body['metadata'].get('secret')}")
+BILL = Job("bill", "bill", ("change",), {"after": ["login"]})
+GATED = Job("gated", "gated", ("change",), PICKS | READY.options, applies=READY.applies)
+CODE = Job("code", "code", ("change",), {"revision": 1})
+SCHEMA = Job("schema", "tables", ("create",), {"revision": 1}, nothing)
+CHECK = Job("check", "check", ("change",), {"every": 100_000})
+DUMP = Job("dump", "dump", ("delete",), pick=nothing, result="file")
+ERASE = Job("erase", "erase", ("delete",), {"after": ["dump"]}, nothing)
+
+
+def revised(job):
+    return replace(job, options=job.options | {"revision": 2})
+
+
+def out_of_turn(job, body, effects):
+    """Those that it comes after, and that have not succeeded on this state of the object."""
+    before = {"login": LOGIN, "dump": DUMP}
+    wanted = {key: Effect(before[key].value(body), "success") for key in job.options.get("after", ())}
+    return [key for key, effect in wanted.items() if effects.get(key) != effect]
+
+
+def held_by_a_failure(job, effects):
+    return any(effects.get(key, Effect(b"")).outcome == "permanent" for key in job.options.get("after", ()))
+
+
 def renamed(job):
     return replace(job, name=f"{job.name}2")
 
@@ -113,14 +149,19 @@ def unmet(jobs, body, effects, starts, *, allowed=("success",)):
     for job in jobs:
         if not job.applies(body) or job.decorators in (("delete",), ("resume",)):
             continue
-        created_too = any(other.thing == job.thing and "create" in other.decorators for other in jobs)
+        if "permanent" in allowed and held_by_a_failure(job, effects):
+            continue
+        created_too = any(other.thing == job.thing and {"create", "change"} & {*other.decorators} for other in jobs)
         if (effect := effects.get(job.thing)) is None:
             if created_too or job.value(body) != starts.get(job.thing, job.value(body)):
                 yield job.thing
-        elif effect.outcome not in allowed or (
-            effect.value != job.value(body) and effect != Effect(job.value(_without_default(body)), "permanent")
-        ):
+        elif effect.outcome not in allowed:
             yield job.thing
+        elif effect.value != job.value(body):
+            steps = (effects.get(other.thing) for other in jobs if other.name == job.name)
+            failed = any(step and step.outcome == "permanent" for step in steps)
+            if not (failed and effect.value == job.value(_without_default(body))):
+                yield job.thing
 
 
 def _without_default(body):
@@ -130,7 +171,8 @@ def _without_default(body):
 
 def acted(effects, job, body, outcome="halfway"):
     """The effects after one step of a handler. Cleanup that is done stays done, should it be repeated."""
-    if job.decorators == ("delete",) and job.thing in effects and effects[job.thing].outcome in FINISHED:
+    finished = job.thing in effects and effects[job.thing].outcome in FINISHED
+    if job.decorators == ("delete",) and finished and outcome != "success":
         return effects
     return effects | {job.thing: Effect(job.value(body), outcome)}
 

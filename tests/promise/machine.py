@@ -9,6 +9,7 @@ import contextlib
 import copy
 
 import hookop
+from hookop.children.owned import grouped
 from hookop.controller.writer import GoneError, OutdatedError, Writer
 from hookop.core.documents import annotations_of, lookup, merged
 from hookop.core.essence import scope
@@ -19,15 +20,17 @@ from hookop.handlers.execution import Executor
 from hookop.kube.errors import ApiError, KubeError
 from hookop.protocol import LoopReport, ReconcileRequest
 from hookop.reconciler.reconciler import Reconciler
-from tests.promise import jobs
+from tests.promise import admin, jobs
 from tests.promise.api_server import (
     IDENTITY,
     KEYS,
     FailedTestError,
     admitted,
     is_gone,
+    is_paused,
     is_terminating,
     json_patched,
+    paused,
     replaced_by,
 )
 from tests.promise.family import Family
@@ -38,8 +41,10 @@ RETRY_DELAY = 1
 
 STEPS = [Job("steps", step, ("create", "update")) for step in ("step1", "step2")]
 CLEANUP_STEPS = [Job("teardown", step, ("delete",), {"retries": 1}, jobs.nothing) for step in ("undo1", "undo2")]
+LOGIN_STEPS = [Job("logins", step, ("change",), jobs.PICKS) for step in ("login1", "login2")]
 DEFAULTS = Job("defaults", "defaults", ("create", "update"))
 RENAMED = jobs.renamed(jobs.UPDATE)
+REVISED = {job: jobs.revised(job) for job in (jobs.CODE, jobs.SCHEMA)}
 
 # Each life has the first, and a few of the others.
 BASIS = [jobs.CREATE, jobs.UPDATE, jobs.DELETE]
@@ -60,6 +65,14 @@ FEATURES = {
     "drop": [jobs.FIELD, jobs.RESIZE],
     "rollback": [],
     "sync": [],
+    "related": [jobs.LOGIN],
+    "related steps": LOGIN_STEPS,
+    "related behind a filter": [jobs.GATED],
+    "after": [jobs.BILL, jobs.LOGIN],
+    "cleanup in order": [jobs.ERASE, jobs.DUMP],
+    "revision": [jobs.CODE, jobs.SCHEMA],
+    "every": [jobs.CHECK],
+    "pause": [],
 }
 EDITS = {
     "a": lambda value: {"spec": {"a": value}},
@@ -67,8 +80,13 @@ EDITS = {
     "label": lambda value: {"metadata": {"labels": {"gold": "yes" if value else None}}},
     "status": lambda value: {"status": {"ready": value or None}},
     "size": lambda value: {"spec": {"size": 50 if value else None}},
+    "secret": admin.rotated,
+    "pause": paused,
 }
-_EDITED_FOR = {"label": "label", "status": "status", "generation": "status", "patch": "size"}
+_EDITED_FOR = {"label": "label", "status": "status", "generation": "status", "patch": "size", "pause": "pause"}
+_EDITED_FOR |= dict.fromkeys(("related", "related steps", "after"), "secret")
+_AT = {"label": ("metadata", "labels", "gold"), "status": ("status", "ready"), "secret": ("metadata", "secret")}
+_AT["pause"] = ("metadata", "annotations", KEYS.paused)
 
 
 class Network:
@@ -107,6 +125,7 @@ class Machine:
         self.features, self.settled = features, settled
         self.all_jobs = self.jobs = list(dict.fromkeys(BASIS + [job for name in features for job in FEATURES[name]]))
         self.keys = ["a", *(_EDITED_FOR[name] for name in features if name in _EDITED_FOR), "b"]
+        self.keys += ["secret", "status"] * (jobs.GATED in self.jobs)
         self.resource = jobs.DEPLOYMENTS if "generation" in features else jobs.WIDGETS
         self.family = Family() if "sync" in features else None
         self.start_process(listed=False)
@@ -145,50 +164,63 @@ class Machine:
             self.family.declare(self.resource, registry)
         catalog, executor = Catalog.of(registry, [self.resource]), Executor(clock=lambda: self.now)
         self.handlers = next(iter(catalog))
-        self.reconcile_one = self.reconciler = Reconciler(catalog, IDENTITY, executor, patience=0)
+        self.reconcile_one = self.reconciler = Reconciler(catalog, IDENTITY, executor, patience=0, picker=admin.PICKER)
         if self.family:
             self.reconcile_one = self.family.around(self.reconciler, catalog, executor)
         self.listed, self.report, self.started_at = listed, LoopReport(), len(self.history)
+        self.secret_seen_at = self.started_at - 1
         self.effects.pop(jobs.RESUME.thing, None)
 
     def function_for(self, group):
-        async def alone(body, patch):
+        async def alone(body, patch, related=None):
             if group == [DEFAULTS] and "size" not in body.spec:
                 patch.spec["size"] = 1
-            return await self.work(group[0], body)
+            return await self.work(group[0], body, related)
 
         async def with_steps():
             for job in group:
 
                 @hookop.subhandler(id=job.thing)
-                async def step(body, job=job):
-                    await self.work(job, body)
+                async def step(body, job=job, related=None):
+                    await self.work(job, body, related)
 
         return alone if len(group) == 1 else with_steps
 
-    async def work(self, job, body):
+    async def work(self, job, body, related):
         seen = int(body["metadata"]["resourceVersion"])
         body = self.history[seen - 1]
-        since = self.succeeded_at.get((job.name, job.thing))
-        if since and not self.may_repeat and job not in (DEFAULTS, jobs.STATUS, jobs.RESUME):
-            states = [scope(state, job.path) for state in self.history[since - 1 : seen]]
-            if job.decorators in (("create",), ("delete",)) or all(state == scope(body, job.path) for state in states):
-                self.violations.append(f"{job.name} ran again with nothing changed and nothing failed")
-        self.effects = jobs.acted(self.effects, job, body)
-        self.halfway[future := self.loop.create_future()] = job
+        if related:
+            body = merged(body, admin.rotated(lookup(related, ("secrets", "admin", "data", "k"))))
+        if self.is_needless(job, body, seen):
+            self.violations.append(f"{job.name} ran again with nothing changed and nothing failed")
+        if is_paused(body) or jobs.out_of_turn(job, merged(body, admin.rotated(self.secret_shown)), self.effects):
+            self.violations.append(f"{job.name} runs out of turn")
+        repeats = job is jobs.CHECK and self.effects.get(job.thing) == jobs.Effect(job.value(body), "success")
+        self.effects = self.effects if repeats else jobs.acted(self.effects, job, body)
+        self.halfway[future := self.loop.create_future()] = None if repeats else job
         try:
             outcome = await future
         finally:
             del self.halfway[future]
         if outcome == "temporary" and job in CLEANUP_STEPS:
             outcome = "permanent"  # its parent has one attempt
-        self.effects = jobs.acted(self.effects, job, body, outcome)
+        self.effects = self.effects if repeats else jobs.acted(self.effects, job, body, outcome)
         if outcome == "temporary":
             raise hookop.TemporaryError("not yet", delay=RETRY_DELAY)
         if outcome == "permanent":
             raise hookop.PermanentError("never")
         self.succeeded_at[job.name, job.thing] = seen
-        return job.result
+        return job.returns(body)
+
+    def is_needless(self, job, body, seen):
+        since = self.succeeded_at.get((job.name, job.thing))
+        if not since or self.may_repeat or job in (DEFAULTS, jobs.STATUS, jobs.RESUME, jobs.CHECK):
+            return False
+        if job.decorators in (("create",), ("delete",)):
+            return True
+        if job.has_inputs:  # the Secret's watch may be ahead of the object's, or behind it
+            return {*map(job.value, self.history[since - 1 :]), self.effects[job.thing].value} == {job.value(body)}
+        return all(scope(state, job.path) == scope(body, job.path) for state in self.history[since - 1 : seen])
 
     def run_until_blocked(self, work=None):
         async def run():
@@ -200,10 +232,15 @@ class Machine:
 
         return self.loop.run_until_complete(run())
 
-    def turn(self, body, delivered=99, late=False, save_midway=True):
+    def turn(self, body, delivered=99, late=False, save_midway=True, secret_lag=0):
         """One call of the reconciler and the writes that it asks for. Returns its reply, and whether it asked."""
         self.report.listed, body = self.listed, copy.deepcopy(body)
         request = ReconcileRequest(object=body, finalizing=is_terminating(body), hookop=self.report)
+        self.secret_seen_at = max(self.secret_seen_at, len(self.history) - 1 - secret_lag, 0)
+        shown = self.history[self.secret_seen_at]
+        request.related, self.report.picked_by = grouped(body, admin.secrets(shown)), [admin.RULE]
+        if not self.halfway:
+            self.secret_shown = shown["metadata"].get("secret")
         if self.family:
             self.family.before_call(request)
         reply = self.run_until_blocked(self.reconcile_one(request))
@@ -251,8 +288,7 @@ class Machine:
     def edit(self, key, value, stamped, steps):
         """Some of the operator's steps may follow, as chance alone would seldom get it far into a pass."""
         key, body = self.keys[key % len(self.keys)], self.body
-        was = {"label": ("metadata", "labels", "gold"), "status": ("status", "ready")}.get(key, ("spec", key))
-        self.undo = key, lookup(body, was)
+        self.undo = key, lookup(body, _AT.get(key, ("spec", key)))
         self.set(key, value, stamped)
         self.go_on(steps)
 
@@ -261,7 +297,7 @@ class Machine:
         self.set(*self.undo, stamped)
 
     def set(self, key, value, stamped):
-        self.commit(merged(self.body, EDITS[key](value)), stamped=stamped and key != "status")
+        self.commit(merged(self.body, EDITS[key](value)), stamped=stamped and key not in ("status", "secret"))
         self.users_size = self.body["spec"].get("size") if key == "size" else self.users_size
 
     def go_on(self, steps):
@@ -279,10 +315,11 @@ class Machine:
         # No write is so late, and no cache so far behind, that progress has gone and come back meanwhile.
         self.on_their_way, self.started_at = [], len(self.history)
 
-    @move(8, delivered=(9, 9, 9, 0, 1), late=BOTH, lag=(0, 0, 0, 1, 3))
-    def reconcile(self, delivered, late, lag):
+    @move(8, delivered=(9, 9, 9, 0, 1), late=BOTH, lag=(0, 0, 0, 1, 3), secret_lag=(0, 0, 3))
+    def reconcile(self, delivered, late, lag, secret_lag):
         """A process starts with a list, so it sees nothing from before its time."""
-        self.turn(self.history[max(self.started_at - 1, 0, len(self.history) - 1 - lag)], delivered, late)
+        body = self.history[max(self.started_at - 1, 0, len(self.history) - 1 - lag)]
+        self.turn(body, delivered, late, secret_lag=secret_lag)
 
     @move(2, lambda self: self.on_their_way, which=range(4))
     def a_late_write_lands(self, which):
@@ -311,14 +348,21 @@ class Machine:
             self.jobs = [RENAMED if job is jobs.UPDATE else job for job in self.jobs]
         if release & 2 and "drop" in self.features:
             self.jobs = [job for job in self.jobs if job not in FEATURES["drop"]]
+        if release & 1:
+            self.jobs = [REVISED.get(job, job) for job in self.jobs]
         self.may_repeat |= self.jobs != before
         self.announced &= self.jobs == before
         self.start_process(listed=True)
-        self.go_on(2 * (revert is None and jobs.RESUME in self.jobs))
+        self.go_on(2 * (revert is None and (jobs.RESUME in self.jobs or "revision" in self.features)))
 
     @move(3, lambda self: self.family, key=(0, 1), lost=(False, False, False, True))
     def change_the_family(self, key, lost):
         self.family.change(key, lose_the_child=lost)
+
+    @move(3, lambda self: jobs.CHECK in self.jobs, steps=range(5))
+    def a_repeat_falls_due(self, steps):
+        self.now += 2 * jobs.CHECK.options["every"]
+        self.go_on(steps)
 
     @move(1)
     def time_passes(self):
@@ -337,6 +381,10 @@ class Machine:
     @move(1)
     def settle(self):
         self.until_at_rest()
+        if is_paused(self.body) and not self.gone:
+            assert self.verdicts() == {ObjectState.PAUSED}, "it is paused, but does not read so"
+            self.set("pause", None, stamped=True)
+            self.until_at_rest()
         self.announced = True
         self.check_the_promise()
 
@@ -352,7 +400,7 @@ class Machine:
             if self.halfway:
                 self.handlers_go_on("success")
             elif not (wrote or reply.hookop.running or self.body is not seen):
-                if not reply.resync_after_seconds or (reply.resync_after_seconds > 0.01 and not waits):
+                if not 0 < reply.resync_after_seconds <= (600 if waits else 0.01):
                     return
                 self.now += reply.resync_after_seconds
         raise AssertionError("it never comes to rest")
@@ -373,13 +421,13 @@ class Machine:
 
     def converged_is_never_early(self):
         if ObjectState.CONVERGED in self.verdicts():
-            running = [job.name for job in self.halfway.values() if job is not jobs.RESUME]
+            running = [job.name for job in self.halfway.values() if job not in (jobs.RESUME, None)]
             left = [*running, *self.unmet()]
             assert not left, f"it reads as converged too early for {left}"
 
     def verdicts(self):
         known = (self.handlers.changing, *[None] * self.announced)
-        others = self.family and self.family.knowledge(self.body)
+        others = admin.knowledge(self.body, *((self.family.children, [self.family.secret]) if self.family else ()))
         return {status_of(self.body, IDENTITY, declared, others).state for declared in known}
 
     def unmet(self, **options):
@@ -389,14 +437,16 @@ class Machine:
     def check_the_promise(self):
         self.check()
         if is_terminating(self.body):
-            assert self.gone, "the finalizer is stuck"
+            assert self.gone or any(jobs.held_by_a_failure(j, self.effects) for j in self.jobs), (
+                "the finalizer is stuck"
+            )
             return
         left = self.unmet(allowed=jobs.FINISHED)
         assert not left, f"the promise is broken for {left}"
         assert self.verdicts() <= {ObjectState.CONVERGED, ObjectState.FAILED}, "it rests, but does not read so"
         if (resumed := self.effects.get(jobs.RESUME.thing)) and resumed.outcome != "success":
             assert self.verdicts() == {ObjectState.FAILED}, "it reads as converged though a resume handler has failed"
-        self.now += 3600
+        self.now += 3600 * (jobs.CHECK not in self.jobs)
         assert not self.turn(self.body)[1] and not self.halfway, "it writes or runs after convergence"
 
     def kill(self):

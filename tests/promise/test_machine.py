@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from hookop.core import records, steady
+from hookop.core import plan, records, steady
 from hookop.core.ledger import Ledger
 from hookop.core.plan import _Planner
 from hookop.core.progress import Record
+from hookop.core.snapshot import Snapshot
 from hookop.core.trust import Doubt
+from hookop.handlers import dependencies
 from hookop.reconciler.matcher import Matcher
+from hookop.reconciler.related import Related
 from tests.promise.machine import Machine
 from tests.promise.verify import SCENARIOS, BrokenError, Search
 from tests.promise.walks import walk
@@ -55,8 +58,17 @@ def with_the_base_alone(planner, handler, reason, ask=_Planner._ask_filters):
     ask(planner, handler, reason)
 
 
+def shown_by_its_inputs(planner, handler, reason, shown=_Planner._shown_behind):
+    return handler.id in planner.outdated or shown(planner, handler, reason)
+
+
+def blind_to_a_pause(snapshot, *arguments, init=Snapshot.__init__):
+    init(snapshot, *arguments)
+    snapshot.paused = False
+
+
 # What is taken out, the features in which the machine finds that, and the scenario in which the search does.
-# From the fourth on, each puts back the rule that release 0.1.0 had.
+# From the fourth to the tenth, each puts back the rule that release 0.1.0 had.
 WEAKENINGS = {
     "rule 1 without the number": (Record, "moved", lambda r, view: r.digest != view.digest, "field", "create"),
     "rule 1 without the digest": (Record, "moved", lambda r, view: r.seq != view.seq, "field", "create"),
@@ -68,6 +80,12 @@ WEAKENINGS = {
     "dropped handlers are forgotten": (records, "_remains", lambda r: Record(seq=0, digest=""), "drop", "add and drop"),
     "cleanup has one pass": (Ledger, "needs_finalizer", property(cleanup_is_left), "cleanup chain", "delete"),
     "every generation is a change": (steady, "_RESTLESS_KINDS", (), "generation", "generation"),
+    "related objects are no input": (Related, "_digests", lambda _: {}, "related", "a related Secret"),
+    "results are no input": (plan, "result_digests", lambda _, ids: dict.fromkeys(ids, ""), "after", "one after"),
+    "nobody waits": (_Planner, "_awaited", lambda *_: [], "after", "one after"),
+    "no mark for a Secret": (_Planner, "_shown_behind", shown_by_its_inputs, "related", "a related Secret"),
+    "a revision is no input": (dependencies, "_agreed", lambda *_: None, "revision", "revisions"),
+    "a pause is not seen": (Snapshot, "__init__", blind_to_a_pause, "pause", "pausing"),
 }
 
 
@@ -75,7 +93,7 @@ WEAKENINGS = {
 def test_the_model_finds_a_fault_when_a_rule_is_taken_out(weakening, monkeypatch):
     *change, feature, scenario = WEAKENINGS[weakening]
     monkeypatch.setattr(*change)
-    faults = f"{EARLY}|{BROKEN}|{NO_CLEANUP}|never comes to rest"
+    faults = f"{EARLY}|{BROKEN}|{NO_CLEANUP}|never comes to rest|out of turn|is paused, but|does not read so|rests, but"
     with pytest.raises(AssertionError, match=faults):
         walk(Machine, 1, 5000, features=[feature])
     with pytest.raises(BrokenError, match=faults):

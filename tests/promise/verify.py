@@ -26,8 +26,9 @@ from hookop.core.verdict import status_of
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
 from hookop.reconciler.matcher import Matcher
-from tests.promise import jobs
-from tests.promise.api_server import IDENTITY, KEYS, admitted, is_gone, is_terminating, replaced_by
+from hookop.reconciler.related import Fetched
+from tests.promise import admin, jobs
+from tests.promise.api_server import IDENTITY, KEYS, admitted, is_gone, is_paused, is_terminating, paused, replaced_by
 
 NOW = 1000.0
 # Far more than the edits and faults of any bound can cost.
@@ -37,6 +38,8 @@ A, B = [{"spec": {"a": value}} for value in (0, 1)], [{"spec": {"b": value}} for
 GOLD = [{"metadata": {"labels": {"gold": value}}} for value in (None, "yes")]
 READY = [{"status": {"ready": value}} for value in (None, True)]
 DELETION = [{"metadata": {"deletionTimestamp": "now"}}]
+SECRET = [admin.rotated(value) for value in (None, "B")]
+PAUSE = [paused(True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,12 @@ SCENARIOS = [
     Scenario("rolled-back progress", [[jobs.BOTH, jobs.DELETE]], A + DELETION, rollbacks=True),
     Scenario("a rollback past a filter", [[jobs.PUBLIC, jobs.RESIZE]], A, rollbacks=True),
     Scenario("a generation that rises with every write", [[jobs.BOTH, jobs.STATUS]], READY, jobs.DEPLOYMENTS),
+    Scenario("a related Secret", [[jobs.PROVISION, jobs.LOGIN]], A + SECRET),
+    Scenario("a Secret behind a filter", [[jobs.PROVISION, jobs.GATED]], READY + SECRET),
+    Scenario("one after another", [[jobs.BILL, jobs.LOGIN]], [A[1], *SECRET]),
+    Scenario("new revisions", [[jobs.CODE, jobs.SCHEMA], [*map(jobs.revised, (jobs.CODE, jobs.SCHEMA))]], A),
+    Scenario("cleanup in order", [[jobs.BOTH, jobs.ERASE, jobs.DUMP]], A + DELETION),
+    Scenario("pausing", [[jobs.LOGIN, jobs.DELETE]], [A[1], *SECRET, *PAUSE, *DELETION]),
 ]
 
 
@@ -111,7 +120,8 @@ class Search:
     def run(self, edits, faults):
         """Returns the number of states. Breadth first, so that the way to a fault is a shortest one."""
         resource = self.scenario.resource
-        new = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"uid": "u"}, "spec": {"a": 0}}
+        new = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": {"a": 0}}
+        new["metadata"] = {"uid": "u", "namespace": "n"}
         firsts = [State(encode(admitted(None, new, "user", each)), edits, faults) for each in (None, self._fields(0))]
         came_from = dict.fromkeys(firsts, (None, "it is created"))
         queue = deque(came_from)
@@ -150,14 +160,25 @@ class Search:
                 return "it reads as converged, but the plan has a run"
             if jobs.not_cleaned_up(release, body, {}) and not body["metadata"].get("finalizers"):
                 return "it reads as converged too early for its finalizer"
+        if isinstance(state.doing, Pass) and state.doing.halfway:
+            seen, job = self.decoded(state.doing.seen), self._running(state)
+            if is_paused(seen) or jobs.out_of_turn(job, seen, effects):
+                return f"{job.id} runs out of turn"
+        if is_paused(body):
+            return verdicts != {ObjectState.PAUSED} and f"it is paused, but reads as {verdicts}"
         if at_rest and is_terminating(body):
-            return "the finalizer is stuck"
+            return not any(jobs.held_by_a_failure(job, effects) for job in release) and "the finalizer is stuck"
         if at_rest:
             if left := list(jobs.unmet(release, body, effects, dict(state.starts), allowed=jobs.FINISHED)):
                 return f"the promise is broken for {left}"
             if not verdicts <= {ObjectState.CONVERGED, ObjectState.FAILED}:
                 return f"it rests, but reads as {verdicts}"
         return None
+
+    def _running(self, state):
+        doing = state.doing
+        run = self.planned(doing.seen, state.release, doing.inherited)[1].runs[len(doing.outcomes)]
+        return next(job for job in self.scenario.releases[state.release] if job.id == run.handler.id)
 
     # What can happen
 
@@ -199,7 +220,8 @@ class Search:
                 faults = state.faults - (outcome != "success")
                 yield f"{job.id} ends: {outcome}", acted(outcome)._replace(doing=ended, faults=faults)
         unstored = zip(runs[doing.results_stored :], doing.outcomes[doing.results_stored :], strict=False)
-        results = {run.handler.id: by_id[run.handler.id].result for run, outcome in unstored if outcome == "success"}
+        succeeded_jobs = (by_id[run.handler.id] for run, outcome in unstored if outcome == "success")
+        results = {job.id: job.returns(self.decoded(doing.seen)) for job in succeeded_jobs}
         if any(results.values()):
             body = self.edited(state.body, encode({"status": results}), None)
             yield "results are stored", state._replace(body=body, doing=doing._replace(results_stored=done))
@@ -217,9 +239,11 @@ class Search:
             return
         if state.late:
             yield "the late write arrives", state._replace(body=self.written(state.body, state.late), late=None)
+        if is_paused(body):  # at no cost, so that every way can go on to its end
+            yield "it is unpaused", state._replace(body=self.edited(state.body, encode(paused(False)), fields))
         for edit in self.scenario.edits if state.edits else ():
             if self.edited(state.body, encode(edit), None) != state.body and merged(body, edit) != body:
-                for stamped in (None,) if "status" in edit or edit in DELETION else (None, fields):
+                for stamped in (None,) if "status" in edit or edit in DELETION + SECRET else (None, fields):
                     after = state._replace(body=self.edited(state.body, encode(edit), stamped), edits=state.edits - 1)
                     yield f"{'an unstamped' if stamped is None else 'a stamped'} edit: {edit}", after
         if self.scenario.rollbacks and state.edits and KEYS.progress in annotations_of(body):
@@ -253,7 +277,8 @@ class Search:
         """The snapshot, the plan, and what is written if nothing runs."""
         body, handlers = self.decoded(text), self.handlers[release].changing
         snapshot, stored = Snapshot(body, IDENTITY), self.progress_of(text)[0]
-        matcher = Matcher(self.executor, self.executor.target(self.scenario.resource, body), snapshot)
+        fetched = Fetched(admin.PICKER, [admin.RULE], admin.secrets(body))
+        matcher = Matcher(self.executor, self.executor.target(self.scenario.resource, body), snapshot, None, fetched)
         planned = plan(Situation(snapshot, stored, {}, NOW, snapshot.has_finalizer, inherited), handlers, matcher)
         if doubt := Doubt.of(snapshot, stored, handlers):
             held = replace(planned, runs=[], settled=False)
@@ -276,7 +301,7 @@ class Search:
 
     def verdict(self, text, release):
         declared = None if release is None else self.handlers[release].changing
-        return status_of(self.decoded(text), IDENTITY, declared).state
+        return status_of(self.decoded(text), IDENTITY, declared, admin.knowledge(self.decoded(text))).state
 
     def progress_of(self, text):
         stored = storage.load_own(annotations_of(self.decoded(text)).get(KEYS.progress), "u")
