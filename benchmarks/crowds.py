@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import time
 
 from benchmarks import comparison
 from benchmarks.rig import ITEMS, in_parallel, item, rig
@@ -122,4 +123,55 @@ async def touched_children(framework, touches=200):
     return figures
 
 
-SCENARIOS = (many_pods, large_secrets, slow_neighbours, picks_by_label, touched_children)
+async def rotation(framework, count=1000, unpicked=200):
+    """One Secret that all objects read changes. The second time, one that has yet to have its turn is edited."""
+    names = comparison.names_of(count)
+    async with capped(framework, "reading.py") as running:
+
+        async def set_number(name, number):
+            patch = {"stringData": {"number": str(number)}}
+            await running.client.patch(SECRETS.url("default", name), patch, kind=MERGE_PATCH)
+
+        async def rotate(number, meanwhile=lambda: asyncio.sleep(0), skipped=()):
+            began = time.perf_counter()
+            await set_number("shared", number)
+            await meanwhile()
+            early = time.perf_counter() - began
+            for name in {*names} - {*skipped}:
+                await running.handled(name, 10 * number)
+            seconds = time.perf_counter() - began
+            await running.at_rest()
+            return early, seconds
+
+        async def edit_one_that_waits():
+            while 20 not in running.reported.values():  # noqa: ASYNC110 - until the backlog has begun
+                await asyncio.sleep(0.005)
+            edited.append(next(name for name in reversed(names) if running.reported[name] != 20))
+            await running.edit(edited[0], 1)
+            await running.handled(edited[0], 21)
+
+        for name in ("shared", "other"):
+            await running.client.post(
+                SECRETS.url("default"), {"metadata": {"name": name}, "stringData": {"number": "0"}}
+            )
+        await running.burst(names, running.create, 0)
+        await running.at_rest()
+
+        writes, reports = running.operator_writes(), running.reports
+        for number in range(unpicked):
+            await set_number("other", number + 1)
+        await running.at_rest()
+        figures = {"unpicked_runs_and_writes": running.operator_writes() - writes + running.reports - reports}
+
+        writes, cpu = running.operator_writes(), running.cpu_seconds()
+        figures["rotation_s"] = (await rotate(1))[1]
+        readers = count + 1  # with the one that warms up
+        figures["rotation_writes"] = (running.operator_writes() - writes) / readers
+        figures["rotation_cpu_ms"] = (running.cpu_seconds() - cpu) / readers * 1000
+
+        edited = []
+        figures["rotation_edit_s"], figures["rotation_backlog_s"] = await rotate(2, edit_one_that_waits, edited)
+    return figures
+
+
+SCENARIOS = (many_pods, large_secrets, slow_neighbours, picks_by_label, touched_children, rotation)

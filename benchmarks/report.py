@@ -80,6 +80,14 @@ def targets(of):
             "≤",
             2,
         ),
+        ("Writes for each of 1,000 readers of a rotated Secret", once("rotation_writes"), "≤", 2),
+        (
+            "Rotation: time to an edit ÷ to the backlog's end",
+            once("rotation_edit_s") / once("rotation_backlog_s"),
+            "≤",
+            0.5,
+        ),
+        ("Runs and writes for 200 changes to a Secret that nobody picks", once("unpicked_runs_and_writes"), "≤", 0),
     ]
 
 
