@@ -10,6 +10,7 @@ from hookop.core.baseline import Baseline, digest
 from hookop.core.documents import Object, Path, annotations_of
 from hookop.core.essence import field_key, scope
 from hookop.core.managers import foreign_annotations, own_finalizers
+from hookop.core.pause import pauses
 from hookop.core.redaction import redacted_paths, secret_paths
 from hookop.core.steady import status_digest, steady
 
@@ -38,7 +39,7 @@ class Snapshot:
         if self.terminating and not self.has_finalizer:  # it is too late to swap one of an earlier name
             self.has_finalizer = bool(own_finalizers(body, identity))
         self.progress_text = self.annotations.get(self.keys.progress)
-        self.paused = self.keys.paused in self.annotations
+        self.paused = pauses(self.annotations.get(self.keys.paused))
         self.redact = redacted_paths(body, redact)
         self._views: dict[Path, View] = {}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from hookop.core import storage
+from hookop.core import pause, storage
 from hookop.core.annotations import Identity, Rerun
 from hookop.core.basis import Basis
 from hookop.core.churn import UNRECORDED
@@ -50,7 +50,7 @@ def status_from(
         progress = align(snapshot, progress, declared)
     found = with_sync(_of_progress(snapshot, progress, doubt, declared, known), snapshot, known)
     if snapshot.paused:
-        return replace(found, state=ObjectState.PAUSED, problem=snapshot.annotations[snapshot.keys.paused] or None)
+        return replace(found, state=ObjectState.PAUSED, problem=pause.shown(snapshot.annotations[snapshot.keys.paused]))
     return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
 
 
