@@ -182,6 +182,8 @@ class _Reconciliation:
         if last := state.pass_:
             if self._snapshot.terminating and not last.snapshot.terminating:
                 last.abandon(self._executor.settings.execution.cancellation_grace)
+            if self._snapshot.paused:
+                last.abandon(None)
             if edition(last.snapshot) != edition(self._snapshot):
                 last.hurry()
             if last.task.done() and not state.outbox:
@@ -206,6 +208,8 @@ class _Reconciliation:
 
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
+        if snapshot.paused:  # rule 16: no write either, and the finalizer stays as it is
+            return request.reply()
         if _name_of(snapshot) in self._reconciler.passes:  # a deleted namesake's work must not land last
             return request.reply(delay=_WAIT_POLL, preparing=True)
         if snapshot.terminating and snapshot.uid in self._executor.syncing:
@@ -327,7 +331,8 @@ class _Reconciliation:
             state.pass_ = None
             raise bug
         changes = state.outbox.changes_for(request.object)  # first, as a conflict takes an outcome back
-        finalizer = pass_.ledger.needs_finalizer if not running and pass_.snapshot.terminating else None
+        may_release = not running and pass_.snapshot.terminating and not self._snapshot.paused
+        finalizer = pass_.ledger.needs_finalizer if may_release else None
         delay = None if running else 0
         reply = request.reply(changes=changes, finalizer=finalizer, running=running, delay=delay)
         if not self._is_stored(progress := pass_.ledger.progress) or (state.outbox and not request.report.acknowledges):
