@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from hookop.controller.informers import Informers
+from hookop.controller.pauses import Pauses
 from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key, Store
 from hookop.controller.workqueue import WorkQueue
@@ -35,6 +36,7 @@ class Context:
     informers: Informers
     queue: WorkQueue[Key]
     picker: Picker = field(default_factory=Picker)
+    pauses: Pauses = field(default_factory=Pauses)
 
 
 @dataclass(frozen=True, slots=True)

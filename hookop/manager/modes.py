@@ -42,6 +42,7 @@ from hookop.kube.client import Client
 from hookop.kube.discovery import until_served
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
+from hookop.manager.pause_gate import PauseGate
 from hookop.options import Options
 from hookop.part import Part
 from hookop.protocol import Reconcile
@@ -95,7 +96,7 @@ async def _run(process: Process) -> Assembly:
         wake=lambda resource, body: context.queue.add(Key.of(resource, body)),
         picker=context.picker,
     )
-    sync = SyncMiddleware(context, process.dialect.wrap(context, reconciler), filters.wakes)
+    sync = SyncMiddleware(context, process.dialect.wrap(context, PauseGate(context, reconciler)), filters.wakes)
     background = BackgroundMiddleware(context, sync, indexer)
     reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
     children = ChildController(context, sync.owned, sync.customize)
@@ -108,7 +109,7 @@ async def _run(process: Process) -> Assembly:
 async def _serve(process: Process) -> Assembly:
     context, _, filters, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client, picker=context.picker)
-    sync = SyncMiddleware(context, reconciler, filters.wakes)
+    sync = SyncMiddleware(context, PauseGate(context, reconciler), filters.wakes)
     serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
@@ -164,6 +165,7 @@ def new_context(
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)
     executor = replace(process.executor, observers=(monitor, lag, history), complete_cache=informers.widen)
     context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue(), picker)
+    context.pauses.follow(identity, informers)
     return context, [informers, lag, history]
 
 
