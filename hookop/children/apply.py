@@ -67,7 +67,7 @@ class ChildWriter:
         *,
         redacted: bool,
     ) -> None:
-        self._redacted = redacted
+        self._redacted, self._pauses = redacted, context.pauses
         self._client, self._identity, self._kinds, self._informers = context.client, context.identity, owned, informers
         self._parent, self._logger = parent, ObjectLogger(parent)
         self._observed = {place_of(child): child for child in observed}
@@ -81,6 +81,8 @@ class ChildWriter:
 
     async def write(self, manifests: Sequence[Object], prune: Collection[str]) -> None:
         for manifest in manifests:
+            if self._stops_for_pause():
+                return
             try:
                 await self._ensure(manifest, self._observed.get(place_of(manifest)))
             except (KubeError, _RefusedError, _UnseenError) as error:
@@ -89,10 +91,17 @@ class ChildWriter:
             return  # what failed may be the replacement for what would be pruned
         for child in self._observed.values():
             if child["metadata"]["uid"] in prune and is_child_of(self._parent, child):
+                if self._stops_for_pause():
+                    return
                 try:
                     await self._delete(child)
                 except (KubeError, _RefusedError, _UnseenError) as error:
                     self._note(child, "deleted", error)
+
+    def _stops_for_pause(self) -> bool:
+        if paused := self._pauses.since(self._parent) is not None:
+            self.awaited.append("A pause came before all children were written")
+        return paused
 
     def _note(self, body: Object, verb: str, error: Exception) -> None:
         if isinstance(error, _UnseenError):

@@ -99,12 +99,14 @@ class SyncMiddleware(Part, ReadsOthers):
             encode_within_limit(request.object)
             if handlers.sync_waits:
                 run = replace(run, waiting=held_up(run, handlers, reply, draining=self._draining))
-            answer = await self._answer(run, request, reply)
+            answer = None if run.paused else await self._answer(run, request, reply)
+            answer = None if run.paused else answer  # it may have been paused meanwhile
             if answer and answer.result.marks:
                 release = self._release(run, answer.result, request)
                 children_seen = needing(answer.status.children, release.ready)
                 answer = replace(answer, status=replace(answer.status, children=children_seen))
-            self._record(run, answer, reply, has_change_handlers=bool(handlers.changing))
+            if not run.paused or run.snapshot.keys.progress in reply.annotations:
+                self._record(run, answer, reply, has_change_handlers=bool(handlers.changing))
         self._order(run, answer.result if answer else SyncResult(), request, reply)
         return reply
 
@@ -128,7 +130,8 @@ class SyncMiddleware(Part, ReadsOthers):
         context, executor = self._context, self._context.executor
         snapshot = Snapshot(body, context.identity, executor.redact)
         target = executor.target(resource, body, *children, *related)
-        return SyncRun(executor, self._handlers[resource], snapshot, target, context.picker, children, related)
+        handlers = self._handlers[resource]
+        return SyncRun(executor, handlers, snapshot, target, context.picker, children, related, context.pauses)
 
     async def _answer(self, run: SyncRun, request: ReconcileRequest, reply: ReconcileReply) -> _Answer | None:
         """One run per object at a time. A slow one is collected by a later call, so it outlives any timeout."""

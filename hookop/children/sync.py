@@ -1,5 +1,6 @@
 """One run of an object's sync handlers: what should exist, and what they want to read."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +17,7 @@ from hookop.children.owned import (
     place_of,
     title_under,
 )
+from hookop.controller.pauses import Pauses
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
 from hookop.core.documents import Object, name_under
@@ -66,9 +68,14 @@ class SyncRun:
     picker: Picker
     children: Sequence[Object]
     related: Sequence[Object]
+    pauses: Pauses
     awaits_results: bool = False
     waiting: Mapping[str, str] = field(default_factory=dict)
     """For the handlers that `after=` holds up, why."""
+
+    @property
+    def paused(self) -> bool:
+        return self.snapshot.paused or self.pauses.since(self.snapshot.body) is not None
 
     async def picks(self) -> list[RelatedRule]:
         """A failure is not reported here: `result` meets it again, or finds its rules missing from these."""
@@ -84,6 +91,8 @@ class SyncRun:
         stored, picked_by = SyncStatus.on(self.snapshot), await report.picks()
         earlier = stored.handlers if stored and stored.is_about(self.snapshot) else {}
         for handler in self.handlers:
+            if self.paused:
+                raise asyncio.CancelledError  # half an answer must not be collected after the pause
             if (call := self._matching(handler)) is None:
                 continue
             if why := self.waiting.get(handler.id):
