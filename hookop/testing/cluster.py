@@ -10,6 +10,7 @@ from typing import Any, Self
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
+from hookop.core.status import ObjectState
 from hookop.errors import RequestError
 from hookop.handlers.types import Body
 from hookop.kube.apply import apply_manifests
@@ -111,7 +112,9 @@ class Cluster:
                     raise
                 last = None
                 return None
-            if not (last := self._background.run(inspector.report(body))).converged:
+            if (last := self._background.run(inspector.report(body))).state is ObjectState.PAUSED:
+                raise RuntimeError(f"{resource}/{name} will not converge, as it is paused: {last.error}")
+            if not last.converged:
                 return None
             for note in last.unchecked:
                 log.warning("%s/%s: %s", resource, name, note)
