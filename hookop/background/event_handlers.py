@@ -73,12 +73,16 @@ class EventDispatcher:
         limited = self._capped or not all(each.signature.is_async for each in declarations)
         async with self._slots if limited else contextlib.nullcontext():
             body = entry.body
+            event_type = target.owed_event = target.owed_event if event_type == "MODIFIED" else event_type
             event = Lazy(lambda: {"type": event_type, "object": copy_of(without_bookkeeping(body))})
             for declaration in declarations:
+                if target.is_paused(body):
+                    return
                 call = target.call(declaration, body, event=event, type=event_type)
                 if (handler := (declaration.id, declaration.signature.fn)) not in called and call.matches():
                     called.append(handler)
                     await target.execute(call)
+            target.owed_event = "MODIFIED"
 
     def _report_skipped(self, key: Key) -> None:
         for observer in self._observers:

@@ -9,6 +9,7 @@ from typing import Any
 from hookop.assembly import Context
 from hookop.controller.store import Key
 from hookop.core.documents import Object, Path, merged, version_of
+from hookop.core.pause import pause_of
 from hookop.core.progress import Attempts
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
@@ -36,6 +37,12 @@ class BackgroundObject:
         """Recent patches outside status. A call on an older state may replace their values, unseen as they are."""
         self._own_until = 0
         """A version of the object that has all of those that are stored."""
+        self.owed_event: str | None = "MODIFIED"
+        """The type of its first event, while a pause has kept that from the event handlers."""
+
+    def is_paused(self, body: Object) -> bool:
+        """In this state, or in the latest."""
+        return pause_of(body, self._context.identity) is not None or self._context.pauses.since(body) is not None
 
     @property
     def latest(self) -> Object | None:

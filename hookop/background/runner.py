@@ -23,13 +23,14 @@ _REMINDER_SECONDS = 60
 class Runner:
     def __init__(self, target: BackgroundObject, declaration: Declaration, body: Object) -> None:
         self.declaration, self.stopper = declaration, Stopper()
-        self.failed = False
+        self.failed = self._held = False
         self._target, self._schedule = target, declaration.schedule
         first = self._call(body)
         self._logger, self._settings = first.logger(), first.executor.settings
         self._edited_at, self._edited = time.monotonic(), asyncio.Event()
         self._live: dict[str, dict[str, Any]] = {}
         self._shown = first.about
+        self._released = asyncio.Event()
 
     async def run(self) -> None:
         """Returns once the function has, or has been given up on."""
@@ -60,6 +61,19 @@ class Runner:
     def stop(self, why: Why) -> None:
         self.stopper.set(why)
         self._edited.set()
+        self._released.set()
+
+    def pause(self) -> None:
+        """A daemon stops. A timer only holds its next call, as a new one would not know when that is due."""
+        if self.declaration.kind is HandlerKind.DAEMON:
+            self.stop(Why.RESOURCE_PAUSED)
+        else:
+            self._held = True
+
+    def release(self) -> None:
+        """The object is not paused, and the filters have been asked about it."""
+        self._held = False
+        self._released.set()
 
     async def _work(self) -> None:
         await self.stopper.sleep(self._initial_delay())
@@ -85,6 +99,10 @@ class Runner:
                 await self.stopper.sleep(left)
             if not (body := self._body()):
                 return
+            if self._held or self._target.is_paused(body):
+                self._released.clear()
+                await self._released.wait()
+                continue
             began = time.monotonic()
             self._edited.clear()
             outcome = (await self._target.execute(self._call(body, attempts))).attempts

@@ -31,14 +31,20 @@ class Supervisor:
             runner.seen(body, edited=edited)
         if body["metadata"].get("deletionTimestamp"):
             self.stop(Why.RESOURCE_DELETED)
+        if self._target.is_paused(body):
+            for runner in self._runners.values():
+                runner.pause()
 
     def adjust(self, body: Object, *, has_finalizer: bool, may_start: bool) -> bool:
         """Start and stop what the filters say. Returns whether the object needs the finalizer."""
         self.seen(body)
+        if self._target.is_paused(body):
+            return False  # the finalizer stays as it is
         wanted = {} if body["metadata"].get("deletionTimestamp") else self._wanted(body)
         for key, runner in self._runners.items():
             if wanted.get(key) is not runner.declaration and not runner.stopper.reason:
                 runner.stop(Why.FILTERS_MISMATCH)
+            runner.release()
         for key, declaration in wanted.items():
             # One that is still stopping is started again when it has.
             if may_start and key not in self._runners and (has_finalizer or declaration.kind is HandlerKind.TIMER):

@@ -18,6 +18,7 @@ class DaemonStoppingReason(enum.Flag):
     DAEMON_SIGNALLED = enum.auto()
     DAEMON_CANCELLED = enum.auto()
     DAEMON_ABANDONED = enum.auto()
+    RESOURCE_PAUSED = enum.auto()
 
 
 class Stopper:
