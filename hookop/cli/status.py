@@ -1,4 +1,4 @@
-"""`hookop status`, `wait` and `trigger`."""
+"""`hookop status`, `wait`, `trigger`, `pause` and `unpause`."""
 
 import asyncio
 import re
@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from hookop.cli import flags
 from hookop.core.annotations import DEFAULT_NAME, Identity
+from hookop.core.pause import MAX_REASON
 from hookop.errors import OperatorError
 from hookop.options import Options
 
@@ -41,6 +42,7 @@ Objects = Annotated[list[str], Argument(metavar="KIND/NAME...", help="Or KIND NA
 Everything = Annotated[bool, Option("--all", help="Every object of the kind.")]
 Namespace = Annotated[str | None, Option("--namespace", "-n", help="Instead of the context's namespace.")]
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
+ThenWait = Annotated[bool, Option("--wait", help="Then do as `hookop wait` does.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait, as in 90s or 1h30m.")]
 Server = Annotated[str | None, Option(metavar="URL", help="The operator's address.", rich_help_panel=_REST)]
 Token = Annotated[str | None, Option(envvar="HOOKOP_TOKEN", help="A Kubernetes token.", rich_help_panel=_REST)]
@@ -52,7 +54,7 @@ Insecure = Annotated[bool, Option("--insecure-skip-tls-verify", help="Trust any 
 
 @dataclass(frozen=True, slots=True)
 class _Where:
-    """The flags that all three commands take."""
+    """The flags that all these commands take."""
 
     namespace: Namespace = None
     all_namespaces: AllNamespaces = False
@@ -108,7 +110,7 @@ def wait(
     everything: Everything = False,
     timeout: Timeout = "5m",
 ) -> None:
-    """Wait until the latest spec is handled. Exits with 1 if a handler fails for good, and 3 at the timeout."""
+    """Wait until the latest spec is handled. Exits with 1 if it fails for good or is paused, and 3 at the timeout."""
     from hookop.cli import status_commands
 
     seconds = _seconds(timeout)
@@ -127,7 +129,7 @@ def trigger(
     handlers: Annotated[
         list[str] | None, Option("--handler", metavar="ID", help="Run just this one; may be repeated.")
     ] = None,
-    then_wait: Annotated[bool, Option("--wait", help="Then do as `hookop wait` does.")] = False,
+    then_wait: ThenWait = False,
     timeout: Timeout = "5m",
 ) -> None:
     """Run the update handlers again, and any that has failed."""
@@ -135,3 +137,34 @@ def trigger(
 
     seconds = _seconds(timeout) if then_wait else None
     where.run(objects, lambda selection: status_commands.trigger(selection, everything, handlers or [], seconds))
+
+
+@flags.command(commands)
+def pause(
+    where: _Where,
+    objects: Objects,
+    everything: Everything = False,
+    reason: Annotated[str, Option(metavar="TEXT", help="Shown, after your name, wherever the state is.")] = "",
+) -> None:
+    """Start no handler, timer or child write for these objects, and stop their daemons."""
+    from hookop.cli import status_commands
+
+    if len(reason) > MAX_REASON:
+        raise typer.BadParameter(f"--reason takes at most {MAX_REASON} characters.")
+    text = reason.encode(errors="replace").decode()  # an argument need not be UTF-8, as JSON must
+    where.run(objects, lambda selection: status_commands.pause(selection, everything, text))
+
+
+@flags.command(commands)
+def unpause(
+    where: _Where,
+    objects: Objects,
+    everything: Everything = False,
+    then_wait: ThenWait = False,
+    timeout: Timeout = "5m",
+) -> None:
+    """End a pause. The handlers that are behind run, and no others."""
+    from hookop.cli import status_commands
+
+    seconds = _seconds(timeout) if then_wait else None
+    where.run(objects, lambda selection: status_commands.unpause(selection, everything, seconds))

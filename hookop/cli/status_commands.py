@@ -1,8 +1,8 @@
-"""What `hookop status`, `wait` and `trigger` do, whichever source answers. Each returns its exit code."""
+"""What `hookop status`, `wait`, `trigger`, `pause` and `unpause` do, whoever answers. Each returns its exit code."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import typer
@@ -108,17 +108,49 @@ async def watch(selection: Selection, *, as_json: bool) -> int:
 
 
 async def trigger(selection: Selection, everything: bool, ids: Sequence[str], timeout: float | None) -> int:
-    triggered, code = [], 0
+    async def one(report: ObjectReport) -> tuple[ObjectReport, str]:
+        after = await selection.source.trigger(_address(report), ids)
+        due = ", ".join(ids or [handler.id for handler in after.handlers if handler.due_because])
+        later = ", for when it is unpaused" if after.state is ObjectState.PAUSED else ""
+        return after, f"triggered{later}: {due or 'no handler is due by default; use --handler'}"
+
+    return await _each(selection, everything, one, timeout)
+
+
+async def pause(selection: Selection, everything: bool, reason: str) -> int:
+    async def one(report: ObjectReport) -> tuple[ObjectReport, str]:
+        after = await selection.source.pause(_address(report), reason)
+        replaces = report.state is ObjectState.PAUSED and report.error != after.error
+        return after, f"paused, in place of the pause that said: {report.error}" if replaces else "paused"
+
+    return await _each(selection, everything, one)
+
+
+async def unpause(selection: Selection, everything: bool, timeout: float | None) -> int:
+    async def one(report: ObjectReport) -> tuple[ObjectReport, str]:
+        after = await selection.source.unpause(_address(report))
+        return after, "unpaused" if report.state is ObjectState.PAUSED else "is not paused"
+
+    return await _each(selection, everything, one, timeout)
+
+
+async def _each(
+    selection: Selection,
+    everything: bool,
+    act: Callable[[ObjectReport], Awaitable[tuple[ObjectReport, str]]],
+    timeout: float | None = None,
+) -> int:
+    """`act` returns the object as it has left it, and what to say of it. With a `timeout`, they are then waited for."""
+    done, code = [], 0
     for report in await selection.exactly(everything):
         try:
-            after = await selection.source.trigger(_address(report), ids)
+            after, outcome = await act(report)
         except RequestError as error:  # one bad object never stops the others
             code = _complain(report, str(error), FAILED)
             continue
-        due = ", ".join(ids or [handler.id for handler in after.handlers if handler.due_because])
-        typer.echo(one_line(f"{title(after)} triggered: {due or 'no handler is due by default; use --handler'}"))
-        triggered.append(after)
-    return code if timeout is None else _worst([code, await wait(selection.source, triggered, timeout)])
+        typer.echo(one_line(f"{title(after)} {outcome}"))
+        done.append(after)
+    return code if timeout is None else _worst([code, await wait(selection.source, done, timeout)])
 
 
 async def wait(source: Source, reports: Sequence[ObjectReport], timeout: float) -> int:

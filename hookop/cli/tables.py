@@ -9,7 +9,14 @@ from hookop.core.status import HandlerState, ObjectState
 from hookop.logs import printable
 from hookop.status.reports import HandlerReport, ObjectDetail, ObjectReport
 
-_COLOURS = {"unreadable": "red", "failed": "red", "retrying": "yellow", "converged": "green", "succeeded": "green"}
+_COLOURS = {
+    "unreadable": "red",
+    "paused": "magenta",
+    "failed": "red",
+    "retrying": "yellow",
+    "converged": "green",
+    "succeeded": "green",
+}
 _AT_REST = (HandlerState.SUCCEEDED, HandlerState.IDLE, HandlerState.SKIPPED)
 
 Row = Sequence[object]

@@ -16,7 +16,7 @@ _MEANINGS = {
     401: "No token, or one that the cluster does not know.",
     403: "RBAC does not let the caller do this.",
     404: "No such resource or object, or a namespace that the operator does not watch.",
-    409: "The object's progress is unreadable, or the API server will not take the trigger.",
+    409: "The object's progress is unreadable, or the API server will not take the trigger or the pause.",
     410: "The continue token has expired.",
     413: "The body is larger than 32 MiB, or may take more than 224 MiB once decoded.",
     422: "A parameter is wrong, or names a handler that does not exist.",

@@ -11,6 +11,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from hookop.core.annotations import Identity
+from hookop.core.pause import signed
 from hookop.core.resources import MUTATING, AmbiguousResourceError, Resource, Selector
 from hookop.core.status import ObjectState
 from hookop.errors import OperatorError, RequestError
@@ -19,6 +20,7 @@ from hookop.kube.credentials import Login
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError, KubeError
 from hookop.status.inspector import Inspector
+from hookop.status.pausing import set_pause, whoami
 from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport
 
 M = TypeVar("M", bound=BaseModel)
@@ -44,6 +46,10 @@ class Source(Protocol):
 
     async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport: ...
 
+    async def pause(self, address: Address, reason: str) -> ObjectReport: ...
+
+    async def unpause(self, address: Address) -> ObjectReport: ...
+
     async def every(self, kind: str | None, namespace: str | None) -> list[ObjectReport]: ...
 
 
@@ -51,6 +57,7 @@ class FromCluster:
     def __init__(self, client: Client, identity: Identity, served: list[Resource]) -> None:
         self._client, self._identity, self._served = client, identity, served
         self.namespace = client.credentials.namespace
+        self._who: str | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -67,6 +74,17 @@ class FromCluster:
     async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport:
         with _as_refusals():
             return await self._inspector(address.kind).trigger(address.namespace, address.name, ids)
+
+    async def pause(self, address: Address, reason: str) -> ObjectReport:
+        with _as_refusals():
+            if self._who is None:
+                self._who = await whoami(self._client)
+            text = signed(self._who, reason)
+            return await set_pause(self._inspector(address.kind), address.namespace, address.name, text)
+
+    async def unpause(self, address: Address) -> ObjectReport:
+        with _as_refusals():
+            return await set_pause(self._inspector(address.kind), address.namespace, address.name, None)
 
     async def every(self, kind: str | None, namespace: str | None) -> list[ObjectReport]:
         with _as_refusals():
@@ -135,6 +153,12 @@ class FromServer:
 
     async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport:
         return await self._ask(ObjectReport, "POST", f"{_path(address)}/reconcile", json={"handlers": list(ids)})
+
+    async def pause(self, address: Address, reason: str) -> ObjectReport:
+        return await self._ask(ObjectReport, "POST", f"{_path(address)}/pause", json={"reason": reason})
+
+    async def unpause(self, address: Address) -> ObjectReport:
+        return await self._ask(ObjectReport, "POST", f"{_path(address)}/unpause")
 
     async def every(self, kind: str | None, namespace: str | None) -> list[ObjectReport]:
         found: list[ObjectReport] = []

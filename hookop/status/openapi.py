@@ -10,7 +10,7 @@ from hookop.handlers.catalog import Catalog
 from hookop.status.overview import declared_handlers
 
 _DESCRIPTION = """\
-See whether an operator's handlers have caught up with its objects, and run them again.
+See whether an operator's handlers have caught up with its objects, run them again, and pause them.
 
 Routes under `/v1` take a Kubernetes token, such as one from `kubectl create token NAME`, and allow what RBAC allows
 on the object itself. The [status page](./) shows the same at a glance.
@@ -51,7 +51,7 @@ def _with_handlers(document: dict[str, Any], catalog: Catalog) -> dict[str, Any]
     for path, operations in document["paths"].items():
         for operation in operations.values() if path.startswith("/v1/objects/") else ():
             next(each for each in operation["parameters"] if each["name"] == "resource")["examples"] = resources
-            if "requestBody" in operation:
+            if path.endswith("/reconcile"):
                 operation["requestBody"]["content"]["application/json"]["examples"] = triggers
     return document
 

@@ -1,4 +1,4 @@
-"""What is said about an object, over REST and by `hookop status -o json`. None of it comes from its content."""
+"""What is said about an object, over REST and by `hookop status -o json`. Of its content, only why it is paused."""
 
 from datetime import UTC, datetime
 from typing import Self
@@ -77,7 +77,7 @@ class ObjectReport(Model):
     converged: bool = Field(examples=[False])
     """Every handler has finished on the object as it now stands."""
     error: str | None = Field(examples=["provision: the storage pool is full"])
-    """All that holds it up."""
+    """All that holds it up. Of a paused object: who has paused it, and why."""
     unchecked: list[str] = Field(default_factory=list, examples=[[]])
     """What the state depends on and could not be checked, a sentence each."""
     handlers: list[HandlerReport]
@@ -102,7 +102,7 @@ class ObjectReport(Model):
     @property
     def settled(self) -> bool:
         """Nothing more will happen unless someone acts."""
-        return self.state in (ObjectState.CONVERGED, ObjectState.FAILED, ObjectState.UNREADABLE)
+        return self.state in (ObjectState.CONVERGED, ObjectState.FAILED, ObjectState.UNREADABLE, ObjectState.PAUSED)
 
 
 class RunReport(Model):

@@ -1,11 +1,12 @@
-"""`/v1/objects`. State is read from the API server and a trigger is written to it, so any replica can answer."""
+"""`/v1/objects`. All state is the API server's, triggers and pauses too, so any replica can answer."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import ConfigDict, Field
 
+from hookop.core.pause import MAX_REASON, signed
 from hookop.core.status import ObjectState
 from hookop.errors import RequestError
 from hookop.kube.access import Permission
@@ -19,8 +20,11 @@ from hookop.server.state import ServerState, State
 from hookop.status.fetcher import NAMESPACE, Fetcher
 from hookop.status.history import RunHistory
 from hookop.status.inspector import Inspector
+from hookop.status.pausing import set_pause
 from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
 from hookop.status.visibility import Cursor, covers, inspectors, sources
+
+M = TypeVar("M", bound=Model)
 
 router = APIRouter(prefix="/v1/objects", tags=["objects"], responses=refusals(401, 403, 404, 422, 503))
 
@@ -36,6 +40,13 @@ class Trigger(Model):
 
     handlers: list[str] = Field(default_factory=list, max_length=1000, examples=[[]])
     """Ids of the handlers to run. An empty list means the update and sync handlers, and any that has failed."""
+
+
+class Pause(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    reason: str = Field(default="", max_length=MAX_REASON, examples=["restoring last night's dump"])
+    """Shown, after the caller's name, to all who may read the object."""
 
 
 class Target:
@@ -119,7 +130,7 @@ async def get_object(
         Query(
             ge=0,
             le=MAX_WAIT_SECONDS,
-            description="Answer when it has converged or failed for good, or else after this many seconds.",
+            description="Answer when it is converged, failed or paused, or else after this many seconds.",
         ),
     ] = 0,
 ) -> ObjectDetail:
@@ -152,11 +163,43 @@ async def get_object(
 )
 async def trigger_object(request: Request, server: State, target: Named) -> ObjectReport:
     """For a caller that may `patch` the object. The trigger is an annotation, so it outlasts a restart."""
-    inspector, trigger = await target.allowed_to("patch"), Trigger()
+    inspector = await target.allowed_to("patch")
     with Claim(server.budget) as claim:
-        if "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0":
-            trigger = await read_model(request, Trigger, claim)
+        trigger = await _optional_body(request, Trigger, claim)
         return await inspector.trigger(target.namespace, target.name, trigger.handlers)
+
+
+@router.post(
+    "/{resource}/{namespace}/{name}/pause",
+    summary="Pause an object",
+    status_code=202,
+    response_description="The object with the pause stored on it.",
+    responses=refusals(400, 409, 413),
+    openapi_extra={"requestBody": {"content": {"application/json": {"schema": Pause.model_json_schema()}}}},
+)
+async def pause_object(request: Request, server: State, caller: Authenticated, target: Named) -> ObjectReport:
+    """For a caller that may `patch` the object. No handler starts until it is unpaused; a running one finishes."""
+    inspector = await target.allowed_to("patch")
+    with Claim(server.budget) as claim:
+        reason = (await _optional_body(request, Pause, claim)).reason
+    return await set_pause(inspector, target.namespace, target.name, signed(caller.user.get("username"), reason))
+
+
+@router.post(
+    "/{resource}/{namespace}/{name}/unpause",
+    summary="Unpause an object",
+    status_code=202,
+    response_description="The object without its pause.",
+    responses=refusals(409),
+)
+async def unpause_object(target: Named) -> ObjectReport:
+    """For a caller that may `patch` the object. The handlers that are behind run, and no others."""
+    return await set_pause(await target.allowed_to("patch"), target.namespace, target.name, None)
+
+
+async def _optional_body(request: Request, model: type[M], claim: Claim) -> M:
+    sent = "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0"
+    return await read_model(request, model, claim) if sent else model()
 
 
 async def _piece(

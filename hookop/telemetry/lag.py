@@ -19,7 +19,7 @@ from hookop.handlers.verdict import operators_verdict_from
 from hookop.part import Part
 from hookop.telemetry.metrics import Metrics, gauge
 
-_AT_REST = (ObjectState.CONVERGED, ObjectState.UNHANDLED)
+_AT_REST = (ObjectState.CONVERGED, ObjectState.UNHANDLED, ObjectState.PAUSED)
 _NONE: frozenset[str] = frozenset()
 
 
@@ -83,13 +83,18 @@ class Lag(Observer, Part):
         found = operators_verdict_from(snapshot, stored, self._resources[resource], known)
         tracked, now = self._tracked(resource, snapshot.uid), time.time()
         heard, tracked.heard = tracked.heard, None
+        was_paused = tracked.state is ObjectState.PAUSED
         was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
         if found.converged:
             if tracked.since is not None:
                 self._metrics.convergence(resource.name).observe(now - tracked.since)
             tracked.since = None
+        elif found.state is ObjectState.PAUSED:
+            tracked.since = None
         elif found.state is ObjectState.UNHANDLED:  # so is a new object, until its first pass is stored
             tracked.since = heard or (None if was_behind else tracked.since) or now
+        elif was_paused:  # an old failure has had no chance to mend
+            tracked.since = heard or now
         elif tracked.since is None:
             tracked.since = min(heard or now, _failing_since(found) or now)
 

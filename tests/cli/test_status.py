@@ -59,6 +59,27 @@ def test_status_puts_what_is_stuck_first_and_keeps_errors_as_text(cluster, start
     assert json.loads(command("status", "widget.test.example/fine", "-o", "json").stdout)["converged"]
 
 
+def test_pause_says_who_and_why_wait_fails_at_once_and_unpause_catches_up(cluster, start, provision, calls):
+    command, who = start(), f"by system:serviceaccount:{cluster.namespace}:editor"
+    for name in ("a", "b"):
+        cluster.create("widgets", name, spec={})
+        cluster.wait_converged("widgets", name)
+    assert command("pause", "widgets/a", "--reason", "x" * 501).exit_code == 2
+    assert command("pause", "widgets/a", "--reason", "disk\nswap \x1b[2J\udcff").stdout.endswith("/a paused\n")
+    said = rf"{who}: disk swap \x1b[2J?"
+    assert command("status").stdout.splitlines()[1] == f"widget.test.example/a   paused      1     1/1        {said}"
+    waited = command("wait", "widgets/a", "--timeout", "1h")
+    assert (waited.exit_code, waited.stderr) == (1, f"Error: widget.test.example/a: paused: {said}\n")
+    assert "triggered, for when it is unpaused: provision" in command("trigger", "widgets/a").stdout
+
+    assert f"/a paused, in place of the pause that said: {said}" in command("pause", "widgets", "--all").stdout
+    assert [each["error"] for each in json.loads(command("status", "-o", "json").stdout)["items"]] == [who, who]
+    assert len(calls) == 2
+    assert command("unpause", "widgets", "--all", "--wait").exit_code == 0
+    assert [call.name for call in calls] == ["a", "b", "a"]
+    assert command("unpause", "widgets/a").stdout == "widget.test.example/a is not paused\n"
+
+
 def test_wait_exits_with_0_for_the_latest_spec_1_for_a_failure_and_3_at_the_timeout(cluster, start, provision, gate):
     hookop.on.update("widgets", id="slow")(gate.hold)
     command = start()

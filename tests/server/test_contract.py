@@ -110,7 +110,7 @@ def test_schemathesis_finds_no_500_and_no_undocumented_answer(
         include-path-regex = "^/v1/objects/"
         parameters = {{ "path.resource" = "widgets", "path.namespace" = "{cluster.namespace}" }}
         [[operations]]
-        include-path-regex = "^/v1/objects/.*/reconcile"
+        include-path-regex = "^/v1/objects/.*/(reconcile|pause|unpause)"
         parameters = {{ "path.resource" = "widgets", "path.namespace" = "{cluster.namespace}", "path.name" = "w" }}
     """)
     command = [

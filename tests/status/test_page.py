@@ -68,6 +68,22 @@ def test_stuck_objects_come_first_live_with_errors_as_text_and_can_be_run_again(
     expect(page.locator("#trouble")).to_contain_text("may be out of date")
 
 
+def test_an_object_is_paused_with_a_reason_that_stays_text_and_unpaused(
+    cluster, registry, run_operator, page, editor, provision
+):
+    cluster.create("widgets", "w", spec={})
+    page.goto(run_operator(registry).url)
+    sign_in(page, editor)
+    expect(page.locator("#counts")).to_have_text("1 converged")
+    page.once("dialog", lambda dialog: dialog.accept(MARKUP))
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#counts")).to_have_text("1 paused")
+    expect(page.locator(".error")).to_have_text(f"by system:serviceaccount:{cluster.namespace}:editor: {MARKUP}")
+    assert page.locator("img, b").count() == 0 and page.title() == "hookop"
+    page.get_by_role("button", name="Unpause").click()
+    expect(page.locator("#counts")).to_have_text("1 converged")
+
+
 def test_the_page_says_what_was_not_checked(cluster, registry, run_operator, page, editor):
     hookop.on.sync("widgets", id="s", related={"namespaces": lambda: "default"})(lambda: None)
     cluster.create("widgets", "w", spec={})

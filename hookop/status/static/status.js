@@ -1,6 +1,6 @@
 // Users' text reaches the page only as text nodes, through `element`.
 
-const BY_ATTENTION = ["unreadable", "failed", "retrying", "deleting", "behind", "converged", "unhandled"];
+const BY_ATTENTION = ["unreadable", "paused", "failed", "retrying", "deleting", "behind", "converged", "unhandled"];
 const ROWS_PER_KIND = 200;
 const REFRESH_MS = 1500;
 
@@ -20,8 +20,9 @@ function say(selector, message) {
   Object.assign($(selector), { textContent: message, hidden: !message });
 }
 
-async function ask(path, method = "GET") {
-  const response = await fetch(path, { method, headers: { Authorization: `Bearer ${sessionStorage.token}` } });
+async function ask(path, method = "GET", content = undefined) {
+  const headers = { Authorization: `Bearer ${sessionStorage.token}`, "Content-Type": "application/json" };
+  const response = await fetch(path, { method, headers, body: JSON.stringify(content) });
   const body = await response.json().catch(() => ({}));
   if (!response.ok) {
     throw Object.assign(new Error(body.detail ?? `The server answered ${response.status}.`), { status: response.status });
@@ -94,7 +95,11 @@ function table(resource, group) {
 
 function rows(object, ids) {
   const namespace = object.namespace && element("span", { className: "quiet" }, `${object.namespace}/`);
-  const button = element("button", { onclick: () => runAgain(object, button) }, "Run again");
+  const paused = object.state === "paused";
+  const again = button("Run again", () => post(object, "reconcile", `run ${object.name} again`));
+  const toggle = paused
+    ? button("Unpause", () => post(object, "unpause", `unpause ${object.name}`))
+    : button("Pause", () => pause(object));
   const summary = element(
     "tr",
     {},
@@ -102,9 +107,9 @@ function rows(object, ids) {
     element("td", {}, badge(object.state)),
     element("td", {}, String(object.seq)),
     ...ids.map((id) => cell(object.handlers.find((handler) => handler.id === id))),
-    element("td", {}, button),
+    element("td", {}, again, toggle),
   );
-  const error = element("td", { className: "error", colSpan: ids.length + 4 }, object.error);
+  const error = element("td", { className: `error ${object.state}`, colSpan: ids.length + 4 }, object.error);
   const unchecked = object.unchecked.join(" ");
   const note = element("td", { className: "unchecked quiet", colSpan: ids.length + 4 }, unchecked);
   return element("tbody", {}, summary, object.error && element("tr", {}, error), unchecked && element("tr", {}, note));
@@ -126,17 +131,31 @@ function badge(state, text = state) {
   return element("span", { className: `state ${state}` }, text);
 }
 
-async function runAgain(object, button) {
+function button(label, act) {
+  const node = element("button", {}, label);
+  node.onclick = async () => {
+    node.disabled = true;
+    await act();
+    node.disabled = false;
+    refresh();
+  };
+  return node;
+}
+
+// A prompt, because a field in the row would be lost when the table is drawn again.
+async function pause(object) {
+  const reason = prompt(`Why pause ${object.name}?`);
+  if (reason !== null) await post(object, "pause", `pause ${object.name}`, { reason });
+}
+
+async function post(object, action, what, content) {
   const path = [object.resource, object.namespace ?? "-", object.name].map(encodeURIComponent).join("/");
-  button.disabled = true;
   try {
-    await ask(`v1/objects/${path}/reconcile`, "POST");
+    await ask(`v1/objects/${path}/${action}`, "POST", content);
     say("#notice", "");
   } catch (error) {
-    say("#notice", `Cannot run ${object.name} again: ${error.message}`);
+    say("#notice", `Cannot ${what}: ${error.message}`);
   }
-  button.disabled = false;
-  refresh();
 }
 
 // An empty token signs out.
