@@ -10,6 +10,7 @@ from hookop.core.verdict import status_of
 from hookop.testing import Cluster, ControlPlane
 from hookop.testing.operators import RunningOperator
 from tests.support.objects import PROGRESS, annotations, pass_a_marker
+from tests.support.pausing import PAUSED, pause, unpause
 
 
 def spec(image):
@@ -62,6 +63,23 @@ def test_rollout_undo_while_the_operator_is_down_is_handled(plane, cluster, regi
     with RunningOperator(cluster, registry):
         at_rest(cluster)
     assert images[-2:] == ["b", "a"]
+
+
+def test_a_deployments_pause_is_no_change_and_its_copy_pauses_no_replicaset(cluster, registry, calls):
+    hookop.on.create("replicasets", id="create")(lambda: None)
+    hookop.on.update("deployments", id="update")(lambda: calls.add("update"))
+    hookop.on.update("deployments", field="metadata.generation", id="generation")(lambda: calls.add("generation"))
+    with RunningOperator(cluster, registry):
+        cluster.create("deployments", "d", spec=spec("a"))
+        at_rest(cluster)
+        calls.clear()
+        pause(cluster, "d", "deployments")
+        name = cluster.list("replicasets")[0]["metadata"]["name"]
+        cluster.wait_for("replicasets", name, lambda body: PAUSED in annotations(body))
+        cluster.wait_converged("replicasets", name)
+        unpause(cluster, "d", "deployments")
+        at_rest(cluster)
+    assert calls == []
 
 
 @pytest.mark.parametrize("field", ["status", "status.observedGeneration", "metadata.generation"])

@@ -9,6 +9,7 @@ import yaml
 from hookop.testing import Cluster, ControlPlane, wait_until
 from tests.support.children import uid_of, values, wait_for_error
 from tests.support.crds import crd
+from tests.support.pausing import pause, unpause
 from tests.support.processes import Hookop, run_hookop
 
 BINARY = os.environ.get("METACONTROLLER_BIN")
@@ -151,6 +152,16 @@ def test_metacontroller_drives_an_object_through_its_life(cluster, services, met
     wait_until(lambda: values(cluster) == {"a": "second", "b": "second"}, "a reply of the broken handler to be applied")
     edit(broken=False)
     assert values(cluster) == {"a": "second"} and uid_of(cluster, "secrets", "copy") == copy
+
+    kept = uid_of(cluster, "configmaps", "a")
+    pause(cluster)
+    cluster.patch("widgets", "w", spec={"maps": ["c"]})
+    cluster.patch("configmaps", "a", data={"value": "drifted"})
+    wait_until(lambda: values(cluster) == {"a": "second"}, "a reply for the paused object to be applied")
+    assert (uid_of(cluster, "configmaps", "a"), uid_of(cluster, "secrets", "copy")) == (kept, copy)
+    unpause(cluster)
+    wait_until(lambda: values(cluster) == {"c": "second"}, "the edit that was made during the pause")
+    edit(maps=["a"])
 
     assert server.stop() == 0
     cluster.patch("widgets", "w", spec={"size": 22})

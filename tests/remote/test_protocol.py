@@ -94,11 +94,19 @@ def test_every_reply_carries_the_whole_desired_set(cluster, client):
         "stale": {"metadata": {"resourceVersion": "1"}},
         "unreadable": {"metadata": {"annotations": {"hookop.dev/progress": "?"}}},
         "too deep": {"spec": {"deep": json.loads("[" * 150 + "]" * 150)}},
+        "paused": {"metadata": {"annotations": {"hookop.dev/paused": ""}}, "spec": {"maps": None}},
         "terminating": {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}},
     }
     for name, variant in variants.items():
         reply = hook(client, merged(parent, variant), children, finalizing=name == "terminating")
         assert reply["attachments"] == wanted, name
+
+
+def test_a_paused_object_is_not_finalized(cluster, client, calls):
+    parent, children = settle(client, cluster.create("widgets", "w", spec={"maps": {"a": "1"}}))
+    metadata = {"deletionTimestamp": "2030-01-01T00:00:00Z", "annotations": {"hookop.dev/paused": ""}}
+    reply = hook(client, merged(parent, {"metadata": metadata}), children, finalizing=True)
+    assert reply.keys() == {"attachments"} and len(reply["attachments"]) == 1 and not calls.of("delete")
 
 
 def test_an_object_converges_only_once_its_children_are_seen(cluster, client):
