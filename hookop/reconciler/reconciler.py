@@ -209,6 +209,7 @@ class _Reconciliation:
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
         if snapshot.paused:  # rule 16: no write either, and the finalizer stays as it is
+            self._reconciler.limits.leave(snapshot.uid)
             return request.reply()
         if _name_of(snapshot) in self._reconciler.passes:  # a deleted namesake's work must not land last
             return request.reply(delay=_WAIT_POLL, preparing=True)
