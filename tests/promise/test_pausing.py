@@ -171,6 +171,48 @@ def test_a_pause_between_two_child_writes_leaves_the_rest_owed(
     assert status_of(unpause(cluster), Identity()).state == "behind"
 
 
+def test_a_paused_object_gives_up_its_place_in_the_line_for_a_limit(
+    cluster, registry, run_operator, calls, gate, caplog, info_logs, monkeypatch
+):
+    monkeypatch.setattr("hookop.reconciler.limits._patience", lambda slots: 3600)  # only a wake may move the line
+
+    @hookop.on.change("widgets", id="one", limit=1)
+    async def one(name):
+        calls.add(name)
+        await gate.hold()
+
+    hookop.on.create("gadgets", id="marker")(lambda: None)
+    run_operator(registry)
+    for name in ("first", "w", "last"):
+        cluster.create("widgets", name, spec={})
+        pass_a_marker(cluster, "gadgets", spec={})
+    pause_until_seen(cluster, caplog)
+    gate.open()
+    cluster.wait_converged("widgets", "last")
+    assert [call.handler for call in calls] == ["first", "last"]
+
+
+@pytest.mark.parametrize("mode", ["webhook"])
+def test_a_related_object_that_changes_during_a_pause_is_read_after_it(cluster, start, calls):
+    @hookop.on.change("widgets", id="read", related={"configmaps": lambda name: name})
+    def read(name, related):
+        calls.add(name, value=related["configmaps"].get(name, {}).get("data"))
+
+    start()
+    cluster.create("configmaps", "w", data={"k": "1"})
+    cluster.create("widgets", "w", spec={})
+    cluster.wait_converged("widgets", "w")
+    calls.clear()
+    pause(cluster)
+    pass_a_marker(cluster, spec={})
+    cluster.patch("configmaps", "w", data={"k": "2"})
+    pass_a_marker(cluster, spec={})
+    assert not calls.of("w")
+    unpause(cluster)
+    cluster.wait_converged("widgets", "w")
+    assert [call.value for call in calls.of("w")] == [{"k": "2"}]
+
+
 def test_a_pause_passes_neither_to_children_nor_from_them(cluster, registry, run_operator):
     @hookop.on.sync("widgets", children={"gadgets": "Recreate"})
     def child(annotations):
