@@ -3,6 +3,8 @@
 What this module and `hookop.testing` export is public. Every other module is private.
 """
 
+import typing
+
 from hookop import on
 from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
@@ -26,15 +28,28 @@ from hookop.handlers.ownership import (
     label,
     remove_owner_reference,
 )
-from hookop.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
+from hookop.handlers.registry import OperatorRegistry, get_default_registry, needs, set_default_registry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.stopper import DaemonStopped, DaemonStoppingReason
 from hookop.handlers.subhandlers import execute, register, subhandler
 from hookop.handlers.types import Body, Memo, Meta, Patch, Spec, Status
 from hookop.kube.connection_info import ConnectionInfo
+from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger as Logger
 from hookop.manager.embedded import operator, run
 from hookop.on import daemon, index, timer
+
+if typing.TYPE_CHECKING:
+    from hookop.handlers.client import AsyncClient, Client
+else:
+
+    def __getattr__(name):
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(f"module 'hookop' has no attribute {name!r}")
+        from hookop.handlers import client  # it loads aiohttp, which `hookop --help` has no use for
+
+        return getattr(client, name)
+
 
 __version__ = "0.1.0"
 
@@ -45,8 +60,11 @@ __all__ = [
     "UNKNOWN",
     "WHEN_READY",
     "AdmissionError",
+    "ApiError",
+    "AsyncClient",
     "Body",
     "Cache",
+    "Client",
     "ConnectionInfo",
     "DaemonStopped",
     "DaemonStoppingReason",
@@ -55,6 +73,7 @@ __all__ = [
     "DiffOperation",
     "ErrorsMode",
     "Index",
+    "KubeError",
     "Logger",
     "Memo",
     "Meta",
@@ -86,6 +105,7 @@ __all__ = [
     "index",
     "info",
     "label",
+    "needs",
     "none_",
     "not_",
     "on",

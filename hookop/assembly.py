@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from hookop.controller.informers import Informers
+from hookop.controller.informers import Informers, Stores
 from hookop.controller.pauses import Pauses
 from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key, Store
@@ -64,3 +64,6 @@ class Replica:
 
     def stores(self) -> Mapping[Resource, Store]:
         return context.informers.stores() if (context := self.context) else {}
+
+    def cached(self) -> Mapping[Resource, Stores]:
+        return context.informers.cached() if (context := self.context) else {}

@@ -32,7 +32,9 @@ rbac:
   rules: []
   # For cluster-scoped kinds.
   clusterRules: []
-  # For what handlers do with clients of their own; granted like `rules`.
+  # For single namespaces, by name, whether or not they are watched.
+  namespaceRules: {}
+  # For what `hookop.needs` does not declare; granted like `rules`.
   extraRules: []
 
 serviceAccount:

@@ -51,7 +51,8 @@ class FilterTrigger(Observer):
         self._readers = KeySets()
         self._wakes: Counter[Key] = Counter()
         for informer in informers.handled.values():
-            informer.on_delta(self._cache_changed)
+            informer.on_delta(self._forget_deleted)
+        informers.on_delta(self._cache_changed)
 
     def asked(self, call: Call, reads: set[Read]) -> None:
         if call.declaration.kind not in _ASKED_AGAIN:
@@ -92,14 +93,16 @@ class FilterTrigger(Observer):
 
         return reconcile
 
+    def _forget_deleted(self, delta: Delta) -> None:
+        if delta.new is None and self._asked:
+            self._readers.move(delta.key, self._reads_of(delta.key), ())
+            self._asked.pop(delta.key, None)
+            self._wakes.pop(delta.key, None)
+
     def _cache_changed(self, delta: Delta) -> None:
-        key, old, new, _ = delta
-        if not self._asked:
+        if not self._readers:
             return
-        if new is None:
-            self._readers.move(key, self._reads_of(key), ())
-            self._asked.pop(key, None)
-            self._wakes.pop(key, None)
+        key, old, new, _ = delta
         reads = [read for read in cache.reads_of(*key) if read in self._readers]
         if reads and not (old and new and _substance(old) == _substance(new)):
             self.changed(reads)

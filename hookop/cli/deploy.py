@@ -114,7 +114,7 @@ def manifests(
         "namespaces": namespaces or [],
         "rbac": rules.values(),
     }
-    print("# Values for the hookop chart. What handlers do with clients of their own goes in rbac.extraRules.")
+    print("# Values for the hookop chart. Declare with hookop.needs what handlers do with a client.")
     print(yaml.safe_dump(values, sort_keys=False, default_flow_style=None, width=120), end="")
 
 

@@ -1,7 +1,7 @@
 """Informers: one for each kind and selector, which keeps a store current and tells of what changes in it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -154,6 +154,23 @@ class Informer:
             listener(key, event_type, entry)
 
 
+class Stores(NamedTuple):
+    """One kind as `cache` shows it: whatever any of its watches holds."""
+
+    stores: list[Store]
+    handled: bool
+
+    def read(self, namespace: str | None, name: str) -> Object | None:
+        return next(filter(None, (store.read(namespace, name) for store in self.stores)), None)
+
+    def read_all(self, namespace: str | None) -> Iterator[Object]:
+        entries: dict[Key, Entry] = {}
+        for store in self.stores:
+            for key, entry in store.entries(namespace):
+                entries.setdefault(key, entry)
+        return (entry.body for entry in entries.values())
+
+
 class Informers(Part):
     """All of an operator's. Those that parts ask for as they are made start together."""
 
@@ -161,6 +178,8 @@ class Informers(Part):
         self.client, self.scope = client, scope
         self._all: dict[object, Informer] = {}
         self._started = False
+        self._cached: dict[Resource, Stores] = {}
+        self._on_delta: list[Callable[[Delta], None]] = []
         self.handled = {
             each: self.of(each, scope.selectors(each), scope.implied.get(each, "")) for each in scope.resources
         }
@@ -174,8 +193,23 @@ class Informers(Part):
     def of(self, resource: Resource, query: Mapping[str, str], implied: str = "") -> Informer:
         """`query` holds the selectors by which the API server is to filter."""
         if (key := (resource, implied, *sorted(query.items()))) not in self._all:
-            self._all[key] = Informer(self.client, self.scope, resource, query, implied)
+            informer = self._all[key] = Informer(self.client, self.scope, resource, query, implied)
+            cached = self._cached.setdefault(resource, Stores([], resource in self.scope.resources))
+            cached.stores.append(informer.store)
+            for listener in self._on_delta:
+                informer.on_delta(listener)
         return self._all[key]
+
+    def watch_as(self, other: "Informers") -> None:
+        """Have every watch that the other has, with stores of its own."""
+        for informer in other._all.values():
+            self.of(informer.resource, informer._query, informer._implied)
+
+    def on_delta(self, listener: Callable[[Delta], None]) -> None:
+        """Tell it of each change to any store, those that are asked for later included."""
+        self._on_delta.append(listener)
+        for informer in self._all.values():
+            informer.on_delta(listener)
 
     @property
     def reflectors(self) -> list[Reflector]:
@@ -184,6 +218,10 @@ class Informers(Part):
     def stores(self) -> dict[Resource, Store]:
         """Of the kinds that have handlers. None on a standby, whose empty stores would read as an empty cluster."""
         return {resource: informer.store for resource, informer in self.handled.items()} if self._started else {}
+
+    def cached(self) -> Mapping[Resource, Stores]:
+        """Of every kind that is watched: children and related kinds too."""
+        return self._cached if self._started else {}
 
     def lack(self, namespace: str | None) -> bool:
         """Whether a kind has not been listed there, so that handlers would take its objects for missing."""

@@ -8,9 +8,10 @@ from hookop.core.resources import AmbiguousResourceError, Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.needs import EVERY_NAMESPACE, VERBS
+from hookop.handlers.registry import OperatorRegistry, declared, needed
 
-_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+_WATCHED = ""
 
 # So that, with no cluster to ask, the commonest built-in kinds need no group.
 _USUAL = {
@@ -32,7 +33,8 @@ class Rules:
 
     def __init__(self, registry: OperatorRegistry, served: Sequence[Resource] | None) -> None:
         self._served = served
-        self._verbs: dict[tuple[bool, str, str], set[str]] = {}
+        self._verbs: dict[tuple[str, str, str], set[str]] = {}
+        """By where they are granted, group and resource."""
         self.assumed: dict[str, None] = {}
         """The kinds that were taken as they are spelt."""
         for declaration in declared(registry):
@@ -42,9 +44,15 @@ class Rules:
         for selector, verbs in needs(registry):
             for resource in self._kinds(selector):
                 self._allow(resource, verbs)
+        for need in needed(registry):
+            resource = need.kind_among(served or ()) or self._kinds(need.selector)[0]
+            self._allow(resource, need.verbs, f"/{need.subresource}" if need.subresource else "", need.namespace)
 
     def values(self) -> Object:
-        return {"rules": list(self._rules(namespaced=True)), "clusterRules": list(self._rules(namespaced=False))}
+        values: Object = {"rules": list(self._rules(_WATCHED)), "clusterRules": list(self._rules(EVERY_NAMESPACE))}
+        if others := sorted({where for where, _, _ in self._verbs} - {_WATCHED, EVERY_NAMESPACE}):
+            values["namespaceRules"] = {namespace: list(self._rules(namespace)) for namespace in others}
+        return values
 
     def _handled(self, handlers: ResourceHandlers) -> None:
         resource = handlers.resource
@@ -58,17 +66,23 @@ class Rules:
         if not resource.namespaced:  # its Events go to the namespace `default`
             self._allow(Resource("", "v1", "events", namespaced=False), ["create", "patch"])
 
-    def _allow(self, resource: Resource, verbs: Sequence[str], subresource: str = "") -> None:
-        key = resource.namespaced, resource.group, resource.plural + subresource
+    def _allow(
+        self, resource: Resource, verbs: Sequence[str], subresource: str = "", namespace: str | None = None
+    ) -> None:
+        key = (
+            (namespace or _WATCHED) if resource.namespaced else EVERY_NAMESPACE,
+            resource.group,
+            resource.plural + subresource,
+        )
         self._verbs.setdefault(key, set()).update(verbs)
 
-    def _rules(self, *, namespaced: bool) -> Iterator[Object]:
+    def _rules(self, where: str) -> Iterator[Object]:
         alike: dict[tuple[str, frozenset[str]], list[str]] = {}
         for (scope, group, plural), verbs in sorted(self._verbs.items()):
-            if scope is namespaced:
+            if scope == where:
                 alike.setdefault((group, frozenset(verbs)), []).append(plural)
         for (group, allowed), plurals in alike.items():
-            yield {"apiGroups": [group], "resources": plurals, "verbs": sorted(allowed, key=_VERBS.index)}
+            yield {"apiGroups": [group], "resources": plurals, "verbs": sorted(allowed, key=VERBS.index)}
 
     def _kinds(self, selector: Selector) -> list[Resource]:
         try:

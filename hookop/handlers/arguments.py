@@ -10,6 +10,7 @@ import orjson
 
 from hookop.core.progress import Attempts
 from hookop.handlers.objects import HandlerObject
+from hookop.handlers.seen_secrets import SeenSecrets, seen_secrets
 from hookop.handlers.signatures import Signature, validated
 from hookop.handlers.types import Body
 from hookop.kube.errors import KubeError
@@ -37,6 +38,9 @@ def no_client(call: object) -> NoReturn:
 
 class Arguments:
     """A name is looked up in `own`, then among those that every call has, then in `shared`."""
+
+    secrets: SeenSecrets | None = None
+    """What has passed through its `client`."""
 
     def __init__(
         self,
@@ -73,11 +77,13 @@ class Arguments:
     def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:
         if self.target is None:
             return logging.LoggerAdapter(log, {**self._fields, **more})
-        scrub = self.scrub if self.target.has_secrets else None
+        scrub = self.scrub if self.target.has_secrets or "client" in self.own or seen_secrets.get() else None
         return ObjectLogger(self.target.body, scrub, seq=self.own.get("seq"), **self._fields, **more)
 
     def scrub(self, text: str) -> str:
-        """The text without the object's secret values, those that the handler has just set included."""
+        """The text without the object's secret values, those that the handler has just set or fetched included."""
+        if secrets := self.secrets or seen_secrets.get():
+            text = secrets.scrub(text)
         return self.target.scrub(text, self.own.get("patch")) if self.target else text
 
     @cached_property

@@ -10,13 +10,21 @@ from hookop.handlers.types import Body, without_bookkeeping
 
 
 class Reader(Protocol):
+    @property
+    def handled(self) -> bool:
+        """The kind has handlers."""
+
     def read(self, namespace: str | None, name: str) -> Object | None: ...
 
     def read_all(self, namespace: str | None) -> Iterable[Object]: ...
 
 
 class Cache:
-    """Complete before any handler runs. It is live, so it may be ahead of a handler's own `body`."""
+    """Complete before any handler runs. It is live, so it may be ahead of a handler's own `body`.
+
+    It holds the kinds that have handlers, related kinds, and children. Of a kind that is watched only for children,
+    it holds only this operator's children.
+    """
 
     def __init__(self, source: Callable[[], Mapping[Resource, Reader]]) -> None:
         self._source = source
@@ -41,10 +49,12 @@ class Cache:
 
     def _resolve(self, resource: str | Resource) -> Resource:
         watched = self._source()
-        found = Selector.parse(resource if isinstance(resource, str) else resource.name).among(watched)
+        selector = Selector.parse(resource if isinstance(resource, str) else resource.name)
+        # "services" stays the kind that has handlers, also where the core kind is among its children.
+        found = selector.among(kind for kind in watched if watched[kind].handled) or selector.among(watched)
         if found is None:
             names = ", ".join(sorted(kind.name for kind in watched)) or "nothing yet"
-            raise LookupError(f"{resource} is not in the cache, which holds the kinds that have handlers: {names}")
+            raise LookupError(f"{resource} is not in the cache, which holds the kinds that are watched: {names}")
         return found
 
 

@@ -1,9 +1,11 @@
 """All that an operator has declared."""
 
+from hookop.core.resources import Resource
 from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.dependencies import check_related
 from hookop.handlers.kinds import TRAITS, HandlerKind
+from hookop.handlers.needs import Need
 from hookop.handlers.signatures import describe
 
 # An index under one of these names would be hidden by the argument. The later arguments give way to it.
@@ -16,10 +18,26 @@ class OperatorRegistry:
     def __init__(self) -> None:
         self._declarations: list[Declaration] = []
         self._unapplied: dict[object, str] = {}
+        self._needs: list[Need] = []
 
 
 def add(registry: OperatorRegistry, declaration: Declaration) -> None:
     registry._declarations.append(declaration)
+
+
+def needs(
+    resource: str | Resource, *verbs: str, namespace: str | None = None, registry: OperatorRegistry | None = None
+) -> None:
+    """Declare a permission that handlers use through `client`, as in `hookop.needs("jobs.batch", "create", "get")`.
+
+    The operator does not start without it, and `hookop manifests` grants it. A subresource follows a slash:
+    "deployments.apps/scale". It is for the watched namespaces, unless `namespace` names another, or "*" for all.
+    """
+    (registry or _default)._needs.append(Need.of(resource, verbs, namespace))
+
+
+def needed(registry: OperatorRegistry) -> list[Need]:
+    return list(registry._needs)
 
 
 def expect_use(registry: OperatorRegistry, decorator: object, complaint: str | None) -> None:
@@ -46,6 +64,11 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
     if taken := sorted(indices & _NO_INDEX_NAMES):
         raise DeclarationError(f"An index cannot be named {taken[0]!r}, as an argument is: give it another id=.")
     for declaration in declared(registry):
+        if "client" in declaration.signature.required and not (declaration.traits.has_client or "client" in indices):
+            raise DeclarationError(
+                f"{describe(declaration.signature.fn)} asks for `client`, but {declaration.kind} handlers run before "
+                "the operator has logged in. Make the request in an on.ready handler."
+            )
         declaration.check_arguments(indices)
         if declaration.traits.unique_id:
             family = None if declaration.traits.reasons else declaration.kind

@@ -23,6 +23,7 @@ class Permission:
     name: str | None = None
     path: str | None = None
     """A URL that is no resource's, in place of all but the verb."""
+    subresource: str | None = None
 
     @property
     def attributes(self) -> Object:
@@ -33,6 +34,7 @@ class Permission:
             "resource": self.plural,
             "namespace": self.namespace,
             "name": self.name,
+            "subresource": self.subresource,
         }
         return {"resourceAttributes": {"verb": self.verb, **target}}
 
@@ -40,7 +42,7 @@ class Permission:
     def target(self) -> str:
         if self.path:
             return self.path
-        kind = ".".join(filter(None, (self.plural, self.group)))
+        kind = ".".join(filter(None, (self.plural, self.group))) + (f"/{self.subresource}" if self.subresource else "")
         where = f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
         return " ".join(filter(None, (kind, self.name, where)))
 

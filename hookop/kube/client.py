@@ -70,7 +70,7 @@ class Client:
         """
         self.login, self._on_response, self._on_warnings = login, on_response, on_warnings
         self._check_write = check_write
-        self._connect_timeout, self._request_timeout = connect_timeout, request_timeout
+        self._connect_timeout, self.request_timeout = connect_timeout, request_timeout
         self._throttle = Throttle()
         self._renewal: asyncio.Task[None] | None = None
         self._renewal_began = self._logged_in_at = -math.inf
@@ -96,7 +96,7 @@ class Client:
 
     async def get_bytes(self, path: str, query: Query, accept: str, most: float) -> bytes | None:
         """The answer as it came; or None, with the rest unread, once it is longer than `most` bytes."""
-        limit = aiohttp.ClientTimeout(total=self._request_timeout, sock_connect=self._connect_timeout)
+        limit = aiohttp.ClientTimeout(total=self.request_timeout, sock_connect=self._connect_timeout)
         async with self._open("GET", path, query, {"Accept": accept}, None, limit) as response:
             self._warnings(path, query, response)
             chunks, size = [], 0
@@ -142,7 +142,7 @@ class Client:
         """One request. Raises ApiError or UnreachableError. A 401 is tried again with fresh credentials, and a 429 in
         its turn. A request with a `timeout` of its own, such as a Lease's renewal, never waits for a turn.
         """
-        limit = aiohttp.ClientTimeout(total=timeout or self._request_timeout, sock_connect=self._connect_timeout)
+        limit = aiohttp.ClientTimeout(total=timeout or self.request_timeout, sock_connect=self._connect_timeout)
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else orjson.dumps(body)
         if data and content_type == JSON_PATCH:
@@ -182,6 +182,28 @@ class Client:
         urgent: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.credentials.server
+        try:
+            async with await self.respond(method, path, query, headers, data, limit, urgent=urgent) as response:
+                yield response
+        except aiohttp.SocketTimeoutError:
+            raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
+        except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
+            problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
+            raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
+
+    async def respond(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        headers: dict[str, str],
+        data: bytes | str | None,
+        limit: aiohttp.ClientTimeout,
+        *,
+        urgent: bool = False,
+    ) -> aiohttp.ClientResponse:
+        """A successful response, for the caller to read and release. Raises ApiError, or what aiohttp does."""
+        server, headers = self.credentials.server, {"User-Agent": "hookop", **headers}
 
         async def request() -> aiohttp.ClientResponse:
             if method != "GET":
@@ -193,7 +215,7 @@ class Client:
                     method,
                     server + path,
                     params=query,
-                    headers=[*headers.items(), ("User-Agent", "hookop"), *authorization, *credentials.headers],
+                    headers=[*headers.items(), *authorization, *credentials.headers],
                     data=data,
                     timeout=limit,
                     ssl=self._ssl,
@@ -211,18 +233,11 @@ class Client:
             return response
 
         attempt = request if urgent else partial(self._in_turn, request)
-        try:
-            async with await self._signed_in(attempt, limit.total or self._request_timeout) as response:
-                yield response
-        except aiohttp.SocketTimeoutError:
-            raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
-        except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
-            problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
-            raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
+        return await self._signed_in(attempt, limit.total or self.request_timeout)
 
     async def _in_turn(self, request: _Request) -> aiohttp.ClientResponse:
         """While the API server is overloaded, wait and try again for as long as one request may take."""
-        throttle, deadline = self._throttle, time.monotonic() + self._request_timeout
+        throttle, deadline = self._throttle, time.monotonic() + self.request_timeout
         while True:
             if not await throttle.acquire(deadline - time.monotonic()):
                 status = {"reason": "TooManyRequests", "message": "not sent, as the API server is rejecting requests"}

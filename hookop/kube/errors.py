@@ -1,13 +1,18 @@
 """How a request to the API server fails."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 # A patch that gives an object the wrong shape is answered with the whole object, which may be a Secret.
 _QUOTED_OBJECT = re.compile(r'(?<=patch: )Invalid value: "[^"\\]*(?:\\.[^"\\]*)*": ')
+# Refusals by RBAC and by a quota, which quote nothing of an object but its name.
+_ABOUT_ACCESS = re.compile(r'\S+( "[^"]*")? is forbidden: (User "[^"]*" cannot |exceeded quota: )')
 
 
 class KubeError(Exception):
+    """A request to the API server has failed. Unless it is an ApiError, a write may have landed all the same."""
+
     retry_after: float | None = None
 
 
@@ -29,7 +34,28 @@ class ApiError(KubeError):
         self.message = _QUOTED_OBJECT.sub("", str(status.get("message") or "no message")).strip()
         self.details: dict[str, Any] = status.get("details") or {}
         self.retry_after = retry_after or self.details.get("retryAfterSeconds")
-        super().__init__(f"{code} {self.reason}".strip() + f": {self.message}")
+        super().__init__(self._text())
+
+    def reword(self, message: str, cause: Callable[[str], str]) -> None:
+        """Replace the message, and pass that of each cause in `details` through a function."""
+        self.message = message
+        self.args = (self._text(),)
+        for each in self.details.get("causes") or ():
+            each["message"] = cause(str(each.get("message", "")))
+
+    def _text(self) -> str:
+        return f"{self.code} {self.reason}".strip() + f": {self.message}"
+
+    @property
+    def absent(self) -> bool:
+        """There is no such object. A 404 for a kind that is not served names none."""
+        return self.code == 404 and bool(self.details.get("name"))
+
+    @property
+    def may_quote(self) -> bool:
+        """Its message may hold values of the object that was sent."""
+        about_existence = self.code in (404, 409) and "denied the request" not in self.message
+        return not (about_existence or self.code == 401 or self.overloaded or _ABOUT_ACCESS.match(self.message))
 
     @property
     def outdated(self) -> bool:

@@ -15,6 +15,7 @@ from hookop.election.tenure import Tenure
 from hookop.errors import OperatorError
 from hookop.handlers import lifecycle
 from hookop.handlers.cache import Cache
+from hookop.handlers.client import Clients
 from hookop.handlers.execution import Executor
 from hookop.handlers.indices import Index
 from hookop.handlers.kinds import HandlerKind
@@ -68,7 +69,7 @@ class Manager:
         self._tenure = Tenure()
         self._recorder = EventRecorder(self._settings)
         shared: dict[str, object] = {each.id: Index() for each in self._declared(HandlerKind.INDEX)}
-        shared.setdefault("cache", Cache(self.replica.stores))
+        shared.setdefault("cache", Cache(self.replica.cached))
         # For the operator's own handlers. Those of objects get a copy, once the settings are final.
         self._executor = Executor(
             settings=self._settings, memos=Memos(memo), shared=shared, post_event=self._recorder.post
@@ -80,12 +81,13 @@ class Manager:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._executor.threads.close)
             await until(stop, lifecycle.run_all(self._executor, self._declared(HandlerKind.STARTUP), fatal=True))
+            connection = await stack.enter_async_context(contextlib.AsyncExitStack())  # cleanup handlers use it too
             stack.push_async_callback(self._clean_up)
-            self.process = process = await until(stop, self._start(stack))
+            self.process = process = await until(stop, self._start(stack, connection))
             if process and (assembly := await until(stop, self._assemble(process))):
                 await self._operate(process, assembly, stop)
 
-    async def _start(self, stack: contextlib.AsyncExitStack) -> Process:
+    async def _start(self, stack: contextlib.AsyncExitStack, connection: contextlib.AsyncExitStack) -> Process:
         """Log in and listen. Probes and the stamp are answered from here on."""
         settings, dialect, replica, recorder = self._settings, self._dialect, self.replica, self._recorder
         options = await dialect.configure(self._options)
@@ -106,7 +108,9 @@ class Manager:
             on_warnings=Warnings(executor.redact),
             check_write=self._tenure.check_write,
         )
-        await first_contact(await stack.enter_async_context(client))
+        await first_contact(await connection.enter_async_context(client))
+        clients = connection.enter_context(contextlib.closing(Clients(client, identity, executor.redact)))
+        executor, self._executor = replace(executor, client=clients), replace(self._executor, client=clients)
 
         health = Health(settings, client, replica, lifecycle.Probes(executor, self._declared(HandlerKind.PROBE)))
         options = await stack.enter_async_context(dialect.connected(options, client, health))

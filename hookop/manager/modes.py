@@ -29,6 +29,7 @@ from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
+from hookop.core.resources import Resource
 from hookop.handlers import registry as registries
 from hookop.handlers import selectors
 from hookop.handlers.catalog import Catalog
@@ -42,7 +43,9 @@ from hookop.kube.client import Client
 from hookop.kube.discovery import until_served
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
+from hookop.manager.needs import Needs, unserved
 from hookop.manager.pause_gate import PauseGate
+from hookop.manager.read_only import watch_for_cache
 from hookop.options import Options
 from hookop.part import Part
 from hookop.protocol import Reconcile
@@ -110,6 +113,8 @@ async def _serve(process: Process) -> Assembly:
     context, _, filters, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client, picker=context.picker)
     sync = SyncMiddleware(context, PauseGate(context, reconciler), filters.wakes)
+    if _reads_cache(process.registry):
+        await watch_for_cache(context, sync.owned)
     serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
@@ -133,7 +138,7 @@ async def _for_handlers(process: Process, *, writes_itself: bool) -> tuple[Conte
     registry, settings = process.registry, process.executor.settings
     served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
     catalog, watching = Catalog.of(registry, served), settings.watching
-    may_narrow = watching.narrow and not any(each.asks_for(["cache"]) for each in registries.declared(registry))
+    may_narrow = watching.narrow and not _reads_cache(registry)
     scope = WatchScope(
         [handlers.resource for handlers in catalog if handlers.watched],
         process.options.namespaces,
@@ -149,11 +154,19 @@ async def _for_handlers(process: Process, *, writes_itself: bool) -> tuple[Conte
     context = replace(context, executor=replace(context.executor, observers=(*context.executor.observers, filters)))
     indexer = Indexer(catalog, context.informers, context.executor, filters.changed)
     admission = await _admission(process, context, indexer, writes_itself=writes_itself)
-    if missing_kinds(registry, served):  # a child's CRD: meanwhile, writes to the others must still be admitted
+
+    def missing(now: list[Resource]) -> list[object]:
+        return [*missing_kinds(registry, now), *unserved(registry, now)]
+
+    if missing(served):  # a child's CRD: meanwhile, writes to the others must still be admitted
         process.replica.assembly = Assembly(context, context.identity.manager, admission)
-        served = await until_served(process.client, partial(missing_kinds, registry))
+        served = await until_served(process.client, missing)
     context = replace(context, picker=replace(context.picker, served=served))
-    return context, indexer, filters, [*common, *admission]
+    return context, indexer, filters, [*common, *admission, Needs(registry, served, scope)]
+
+
+def _reads_cache(registry: OperatorRegistry) -> bool:
+    return any(each.asks_for(["cache"]) for each in registries.declared(registry))
 
 
 def new_context(

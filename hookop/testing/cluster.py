@@ -9,16 +9,16 @@ from typing import Any, Self
 
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
-from hookop.core.resources import Resource, Selector
+from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
 from hookop.errors import RequestError
 from hookop.handlers.types import Body
 from hookop.kube.apply import apply_manifests
-from hookop.kube.client import JSON, MERGE_PATCH, Client, Query
+from hookop.kube.client import JSON, Client, Query
 from hookop.kube.credentials import DefaultLogin
-from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError
 from hookop.kube.manifests import manifests_in, read_manifests
+from hookop.kube.objects import Objects, ServedKinds
 from hookop.logs import log
 from hookop.status.inspector import Inspector
 from hookop.status.reports import ObjectReport
@@ -32,10 +32,9 @@ class Cluster:
     def __init__(self, kubeconfig: str | os.PathLike[str], namespace: str = "default") -> None:
         self.kubeconfig, self.namespace = Path(kubeconfig), namespace
         self._client = Client(DefaultLogin(str(kubeconfig)))
-        self._served: list[Resource] = []
 
     def __enter__(self) -> Self:
-        self._background = BackgroundLoop()
+        self._background, self._kinds = BackgroundLoop(), ServedKinds(self._client)
         self._background.run(self._client.__aenter__())
         return self
 
@@ -64,12 +63,16 @@ class Cluster:
         kind = self._resolve(resource)
         metadata = {"name": name, **fields.pop("metadata", {})}
         body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, **fields}
-        created: Object = self.request("POST", kind.url(namespace or self.namespace), body)
-        return created
+        return self._background.run(self._objects.create(body, namespace))
 
     def get(self, resource: str, name: str, *, namespace: str | None = None) -> Object | None:
         """The object, or None where there is none."""
-        return self._background.run(self._client.find(self.url(resource, name, namespace=namespace)))
+        try:
+            return self._background.run(self._objects.get(resource, name, namespace))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None  # its CRD has gone too
 
     def patch(
         self,
@@ -81,13 +84,11 @@ class Cluster:
         **fields: Any,
     ) -> Object:
         """A merge patch, as in `cluster.patch("databases", "db", spec={"size": 2})`."""
-        url = self.url(resource, name, namespace=namespace, subresource=subresource)
-        patched: Object = self.request("PATCH", url, fields, content_type=MERGE_PATCH)
-        return patched
+        return self._background.run(self._objects.patch(resource, name, fields, namespace, subresource=subresource))
 
     def delete(self, resource: str, name: str, *, namespace: str | None = None) -> None:
         """Ask for its deletion. A finalizer may still hold it: see `wait_gone`."""
-        self.request("DELETE", self.url(resource, name, namespace=namespace))
+        self._background.run(self._objects.delete(resource, name, namespace, propagation=None, missing_ok=False))
 
     def wait_converged(
         self,
@@ -101,7 +102,7 @@ class Cluster:
         """Return the object once every handler has finished on it as it now stands, as `hookop wait` judges."""
         last: ObjectReport | None = None
         kind = self._resolve(resource)
-        inspector = Inspector(self._client, Identity(operator), kind, served=self._served)
+        inspector = Inspector(self._client, Identity(operator), kind, served=self._kinds.served)
 
         def converged() -> Object | None:
             nonlocal last
@@ -185,14 +186,12 @@ class Cluster:
         return False
 
     def _resolve(self, word: str) -> Resource:
-        selector = Selector.parse(word)
-        if not selector.select(self._served):
-            self._served = self._background.run(discover(self._client))
-        if found := selector.select(self._served):
-            return found[0]
-        raise LookupError(f"The cluster serves no {word}.")
+        return self._background.run(self._kinds.named(word))
+
+    @property
+    def _objects(self) -> Objects:
+        return Objects(self._client, self._kinds, self.namespace)
 
     def list(self, resource: str, *, namespace: str | None = None) -> list[Object]:
         """All objects of a kind in the namespace."""
-        items: list[Object] = self.request("GET", self.url(resource, namespace=namespace))["items"]
-        return items
+        return self._background.run(self._objects.list(resource, namespace))

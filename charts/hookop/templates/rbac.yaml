@@ -73,6 +73,9 @@ kind: ServiceAccount
 {{- else }}
 {{- $everywhere = concat $everywhere $watched }}
 {{- end }}
+{{- range $namespace, $rules := .Values.rbac.namespaceRules }}
+{{- include "hookop.grant" (list $ (printf "%s:needed" $manager) $namespace $rules) }}
+{{- end }}
 {{- include "hookop.grant" (list . $manager "" $everywhere) }}
 {{- include "hookop.grant" (list . $manager .Release.Namespace (include "hookop.ownRules" . | fromYamlArray)) }}
 {{- end }}
