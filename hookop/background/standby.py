@@ -23,14 +23,17 @@ class StandbyIndices(Part):
     def __init__(self, context: Context, leader: Indexer) -> None:
         informers, executor = Informers(context.client, context.scope), context.executor
         shared: dict[str, Any] = {
-            name: Index() if isinstance(original, Index) else Cache(informers.stores)
+            name: Index() if isinstance(original, Index) else Cache(informers.cached)
             for name, original in executor.shared.items()
         }
         executor = replace(executor, shared=shared, memos=Memos(executor.memos.operator), observers=())
         self._leader, self._standby = leader, Indexer(context.catalog, informers, executor)
         self._leads = asyncio.Event()
+        self._reads_cache = any(d.asks_for(["cache"]) for each in context.catalog for d in each.declarations)
 
     async def run(self) -> None:
+        if self._reads_cache:
+            self._standby.informers.watch_as(self._leader.informers)
         async with alongside(self._standby.informers.run(), self._standby.run()):
             await self._leader.prepared()
         self._leads.set()
