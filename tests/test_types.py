@@ -31,6 +31,16 @@ RunningOperator(Cluster("config"), "handlers.py", nmae="a")  # wrong
 async def main() -> None:
     await hookop.operator(namespaces=["a"], listen="127.0.0.1:0")
     await hookop.operator(standalone="yes")  # wrong
+
+async def awaiting(client: hookop.AsyncClient) -> None:
+    (await client.list("pods", labels={"a": "b"}))[0].get("spec")
+    client.get("pods", "a")  # wrong
+    await client.get("pods")  # wrong
+
+def plain(client: hookop.Client) -> None:
+    client.apply({}, force=False).get("spec")
+    client.get("pods", "a").get("spec")  # wrong
+    hookop.Clint  # wrong
 """
 
 

@@ -87,6 +87,8 @@ class _Requests(Objects):
             return self.clients.submit(work).result()
         except concurrent.futures.CancelledError:
             raise UnreachableError("the operator stopped before the answer came") from None
+        except KubeError as error:
+            raise error.with_traceback(None) from None  # fifteen frames of hookop's own would bury the handler's
 
     async def write(
         self, method: str, url: str, body: Any, query: dict[str, str], content_type: str = kube.JSON
@@ -108,9 +110,12 @@ class _Requests(Objects):
             raise RuntimeError("client.api is asynchronous: use it in an `async def` handler, on the operator's loop")
 
     async def _from_a_loop(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if _running_loop() is self.clients.loop:
-            return await work()
-        return await asyncio.wrap_future(self.clients.submit(work))
+        try:
+            if _running_loop() is self.clients.loop:
+                return await work()
+            return await asyncio.wrap_future(self.clients.submit(work))
+        except KubeError as error:
+            raise error.with_traceback(None) from None
 
     async def _answer(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
         before, own = made_from.get(), [self._call.target.body] if self._call.target else []
