@@ -49,6 +49,10 @@ class HandlerObject:
         self._secret = [(each, paths) for each in (body, *others, *patched) if (paths := redacted_paths(each, redact))]
         self.has_secrets = bool(self._secret)
 
+    @property
+    def secret_bodies(self) -> list[Object]:
+        return [body for body, _ in self._secret]
+
     @cached_property
     def encoded(self) -> bytes:
         return encode_within_limit(without_bookkeeping(self.body))
