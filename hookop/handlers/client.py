@@ -118,7 +118,7 @@ class _Requests(Objects):
             raise error.with_traceback(None) from None
 
     async def _answer(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        before, own = made_from.get(), [self._call.target.body] if self._call.target else []
+        before, own = made_from.get(), self._call.target.secret_bodies if self._call.target else []
         token = made_from.set(lambda: (*before(), *own, *self._secrets.bodies()))
         try:
             with self._explained():

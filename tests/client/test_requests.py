@@ -14,7 +14,7 @@ import hookop
 from hookop.testing import ApiError, wait_until
 from tests.support import crds
 from tests.support.accounts import rule, token_for
-from tests.support.objects import SEQ, annotations, wait_for_state
+from tests.support.objects import SEQ, annotations, logged, wait_for_state
 
 
 def config_map(name, **data):
@@ -305,6 +305,21 @@ def test_no_error_or_log_line_shows_a_secret_that_passed_through_it(cluster, reg
     assert "no login with [redacted]" in copied
     assert "may quote the Secret" in written and "739" not in written
     assert "connecting with [redacted]" in caplog.text and "hunter2-read" not in caplog.text
+
+
+def test_a_warning_about_its_write_shows_no_secret(cluster, registry, run_operator, caplog):
+    cluster.create("secrets", "related", stringData={"password": "hunter2-related"})
+    cluster.create("secrets", "fetched", stringData={"password": "hunter2-fetched"})
+    hookop.on.validate("configmaps", id="quote")(lambda body, warnings: warnings.append(f"odd: {body['data']}"))
+
+    @hookop.on.change("widgets", related={"secrets": lambda: "related"})
+    def copies(client, related):
+        one, other = related["secrets"]["related"]["data"], client.get("secrets", "fetched")["data"]
+        client.apply(config_map("a", one=one["password"], other=other["password"]))
+
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    assert logged(caplog, "odd: ").endswith("{'one': '[redacted]', 'other': '[redacted]'}")
 
 
 def test_it_goes_only_to_a_function_that_names_it_and_has_none(cluster, registry, run_operator):
