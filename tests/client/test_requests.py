@@ -226,8 +226,11 @@ def test_a_thread_that_outlasts_the_operator_is_not_left_waiting(cluster, lend):
         operator._manager.process.client.send = never_answered
         waiting = threads.submit(client.get, "configmaps", "a")
         wait_until(lambda: held)
-        operator.stop()
-        assert "stopped before the answer" in str(waiting.exception(60))
+        operator._background.loop.call_soon_threadsafe(operator._stop.set)  # its loop goes on, as an embedder's may
+        try:
+            assert "stopped before the answer" in str(waiting.exception(20))
+        finally:
+            operator.stop()
     with pytest.raises(hookop.KubeError, match="has stopped"):
         client.create(config_map("a"))
 
