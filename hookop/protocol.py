@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from hookop.core.documents import Object, merged
+from hookop.core.conditions import patched
+from hookop.core.documents import Object
 
 # On the wire zero means never, and "now" must not become that.
 _SOONEST = 0.001
@@ -131,7 +132,7 @@ class LoopReport(Message):
 
 
 class Change(Message):
-    """One handler's result and patch, as merge patches."""
+    """One handler's result and patch, as merge patches. `status["$conditions"]` lists conditions to merge by type."""
 
     id: str
     status: Object = Field(default_factory=dict)
@@ -141,7 +142,7 @@ class Change(Message):
 def applied(body: Object, changes: Sequence[Change]) -> Object:
     """The object as it will be once they are stored."""
     for change in changes:
-        body = merged(body, change.patch | ({"status": change.status} if change.status else {}))
+        body = patched(body, change.patch | ({"status": change.status} if change.status else {}))
     return body
 
 
@@ -165,6 +166,10 @@ class LoopOrders(Message):
     """What children that are left out of `attachments` wait for. Unless null, call when a child's readiness changes."""
     patch: Object | None = None
     """The sync handlers' merge patch to the object."""
+    health: Object | None = None
+    """A patch to status that repeats the verdict. It goes with `changes`, unless any of the reply has failed."""
+    status_now: Object | None = None
+    """The object's status, if the reconciler has itself written it since the request."""
     pick_again: bool = False
     """A handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
     redacted: bool = False

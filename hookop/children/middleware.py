@@ -14,8 +14,9 @@ from hookop.children.owned import origin_of, place_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
 from hookop.core.churn import Churn
+from hookop.core.conditions import patched, timeless
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, merged, version_of
+from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, version_of
 from hookop.core.picks import Pick
 from hookop.core.progress import Attempts
 from hookop.core.resources import Resource
@@ -241,7 +242,7 @@ class SyncMiddleware(Part, ReadsOthers):
         body, orders, release = run.snapshot.body, reply.orders, self._release(run, result, request)
         reply.attachments = release.manifests
         orders.waiting = [note for notes in release.waiting.values() for note in notes] if result.marks else None
-        orders.patch = {key: part for key, part in result.patch.items() if merged(body, {key: part}) != body}
+        orders.patch = {key: part for key, part in result.patch.items() if patched(body, {key: part}) != body}
         orders.synced, orders.pick_again, orders.redacted = (
             bool(result.outcomes),
             orders.pick_again or result.unasked,
@@ -259,7 +260,7 @@ def _must_mark(stored: SyncStatus, answer: _Answer, run: SyncRun, release: Relea
     return (
         any(origins.get(place_of(manifest)) != origin_of(manifest, identity) for manifest in release.manifests)
         or any(run.fates(result, release.waiting)[0])
-        or merged(body, result.patch) != body
+        or patched(body, result.patch) != body
     )
 
 
@@ -277,4 +278,4 @@ def _is_handled(snapshot: Snapshot, reply: ReconcileReply) -> bool:
 
 
 def _gist(result: SyncResult) -> object:
-    return result.manifests, result.patch, {key: outcome.state for key, outcome in result.outcomes.items()}
+    return result.manifests, timeless(result.patch), {key: outcome.state for key, outcome in result.outcomes.items()}

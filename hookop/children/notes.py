@@ -26,6 +26,8 @@ class ChildNotes:
         """`children`: as they now are, if that is not how the sync handlers were shown them."""
         assert self.status
         status = replace(self.status, unapplied=unapplied, awaited=abridged(awaited))
+        if self.status.awaited != status.awaited or self.status.unapplied != unapplied:
+            self._reply.orders.health = None  # it was foretold from the notes as they were
         if unapplied:  # it is not converged whatever they are, and a fight over one must not cost a write each time
             children = stored.children if (stored := SyncStatus.parse(self._stored)) else {}
         if children is not None and status.api_version:

@@ -20,6 +20,7 @@ from hookop.children.owned import (
 from hookop.controller.pauses import Pauses
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
+from hookop.core.conditions import SET
 from hookop.core.documents import Object, name_under
 from hookop.core.essence import scope
 from hookop.core.progress import Attempts, State
@@ -232,7 +233,9 @@ def _is_mark(key: str) -> bool:
 
 def _combined(first: Object, second: Object) -> Object:
     """Two merge patches as one; unlike in `merged`, a None stays."""
-    both = {
+    both: Object = {
         k: _combined(first[k], v) for k, v in second.items() if isinstance(v, dict) and isinstance(first.get(k), dict)
     }
+    if SET in first and SET in second:
+        both[SET] = first[SET] + second[SET]
     return first | second | both

@@ -1,20 +1,18 @@
 """Storing a reply: status first, progress last, and each write only on the object that it was meant for."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object, annotations_of, encode, lookup, merged, version_of
+from hookop.core.conditions import PATH, resolved, set_by
+from hookop.core.documents import Object, annotations_of, merged, version_of
 from hookop.core.managers import own_finalizers, tracking
-from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, overwritten
+from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, overwritten, unchanged
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
 from hookop.protocol import Change, LoopReport, ReconcileReply
 
 _ANNOTATIONS, _FINALIZERS = ("metadata", "annotations"), ("metadata", "finalizers")
-# Testing a value sends it, and a request may have 3 MiB.
-_MAX_TESTED_BYTES = 64 * 1024
 
 
 class OutdatedError(Exception):
@@ -35,14 +33,19 @@ class Writer:
         self._asked_with = self._known = self.body = body
         self._url = resource.url(body["metadata"].get("namespace"), body["metadata"]["name"])
         self._replaced: Iterable[str] = ()
+        self._newer: Object = {}
+        """What the reconciler has itself written since the request."""
 
     async def store(self, reply: ReconcileReply) -> None:
         orders = reply.orders
-        self._replaced = reply.annotations
+        self._replaced, self._newer = reply.annotations, {"status": orders.status_now} if orders.status_now else {}
         try:
-            await self._store(orders.changes, reply.annotations, orders.finalizer)
+            await self._store(orders.changes, reply.annotations, orders.finalizer, orders.health)
         except ApiError as error:
             waiting = [change for change in orders.changes if change.id not in self._report.stored]
+            if orders.health and _may_be_the_content(error):  # it must never hold up progress
+                orders.changes, orders.health = waiting, None
+                return await self.store(reply)
             if not waiting or not _may_be_the_content(error):
                 raise
             await self._sort_out(waiting, reply.annotations)
@@ -58,9 +61,13 @@ class Writer:
             self.body = before
 
     async def _store(
-        self, changes: Sequence[Change], annotations: dict[str, str | None], finalizer: bool | None
+        self,
+        changes: Sequence[Change],
+        annotations: dict[str, str | None],
+        finalizer: bool | None,
+        health: Object | None = None,
     ) -> None:
-        statuses = [{"status": change.status} for change in changes if change.status]
+        statuses = [{"status": status} for status in (*(change.status for change in changes), health) if status]
         apart = "status" in self._resource.subresources
         if statuses and apart:
             await self._write(statuses, subresource="status")
@@ -110,8 +117,11 @@ class Writer:
             operations.append(expect(_ANNOTATIONS, None))
         if stamped:
             operations += self._unedited(patches)
-        expected = self.body
-        for patch in patches:
+        expected = self.body | self._newer if self.body is self._asked_with else self.body
+        if any(map(set_by, patches)):  # the list is written whole, so it must be the one that they were merged into
+            operations.append(unchanged(expected, PATH))
+        for each in patches:
+            patch = resolved(expected, each)
             operations += from_merge_patch(expected, patch)
             expected = merged(expected, patch)
         manager = f"{self._identity.manager}.handlers" if stamped else self._identity.manager
@@ -127,7 +137,7 @@ class Writer:
         if not dry_run:
             self.body = written
         for patch in patches if stamped else ():
-            self._known = merged(self._known, patch)
+            self._known = merged(self._known, resolved(self._known, patch))
 
     def _unedited(self, patches: Sequence[Object]) -> Iterator[Operation]:
         """Tests that what handlers' patches replace is as it was in the request, but for this writer's own writes."""
@@ -135,13 +145,8 @@ class Writer:
             patch = {key: value for key, value in patch.items() if key != "status"}
             if self.body is not self._known and conflicts(self.body, patch, [self._known]):
                 raise OutdatedError  # an earlier write's answer has brought the edit
-            for path, value in overwritten(self.body, patch):
-                if value is None and lookup(self.body, path[:-1]) is None:
-                    yield expect(path[:-1], None)  # a test under a missing parent fails
-                elif _is_testable(value) and len(encode(value)) <= _MAX_TESTED_BYTES:
-                    yield expect(path, value)
-                else:
-                    yield expect(("metadata", "resourceVersion"), self.body["metadata"]["resourceVersion"])
+            for path, _ in overwritten(self.body, patch):
+                yield unchanged(self.body, path)
 
     async def _explain(self) -> None:
         """A failed test is a bare 422, so look at the object to tell it from a patch that is wrong."""
@@ -167,16 +172,6 @@ class Writer:
             expect(_FINALIZERS, metadata.get("finalizers")),
             {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
         ]
-
-
-def _is_testable(value: Any) -> bool:
-    """The API server compares JSON text, so not what Go may spell otherwise; and it trips over a null inside."""
-    if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return all(each is not None and _is_testable(each) for each in inner)
-    if isinstance(value, float):
-        return 1e-4 <= abs(value) < 1e15 and not value.is_integer()
-    return not isinstance(value, str) or not ("\b" in value or "\f" in value)
 
 
 def _may_be_the_content(error: ApiError) -> bool:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hookop.core.documents import Object, Path, lookup, merged
+from hookop.core.documents import Object, Path, encode, lookup, merged
 
 Operation = dict[str, Any]
 
 # These vanish with their last key, which is no edit to any other key.
 _KEYED = (("metadata", "labels"), ("metadata", "annotations"))
+# Testing a value sends it, and a request may have 3 MiB.
+_MAX_TESTED_BYTES = 64 * 1024
 
 
 def pointer(path: Path) -> str:
@@ -18,6 +20,16 @@ def pointer(path: Path) -> str:
 def expect(path: Path, value: Any) -> Operation:
     """Fail unless the value is there. For the API server, None also matches an absent key."""
     return {"op": "test", "path": pointer(path), "value": value}
+
+
+def unchanged(seen: Object, path: Path) -> Operation:
+    """Fail unless the value at `path` is still the one `seen`."""
+    value = lookup(seen, path)
+    if value is None and lookup(seen, path[:-1]) is None:
+        return expect(path[:-1], None)  # a test under a missing parent fails
+    if _is_testable(value) and len(encode(value)) <= _MAX_TESTED_BYTES:
+        return expect(path, value)
+    return expect(("metadata", "resourceVersion"), seen["metadata"]["resourceVersion"])
 
 
 def overwritten(current: Object, patch: Object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -55,3 +67,13 @@ def from_merge_patch(seen: Object, patch: Object, path: Path = ()) -> Iterator[O
             yield {"op": "add", "path": pointer(here), "value": value}
             if value is None:  # added first, since removing an absent key is an error
                 yield {"op": "remove", "path": pointer(here)}
+
+
+def _is_testable(value: Any) -> bool:
+    """The API server compares JSON text, so not what Go may spell otherwise; and it trips over a null inside."""
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return all(each is not None and _is_testable(each) for each in inner)
+    if isinstance(value, float):
+        return 1e-4 <= abs(value) < 1e15 and not value.is_integer()
+    return not isinstance(value, str) or not ("\b" in value or "\f" in value)

@@ -3,12 +3,18 @@
 from typing import Any
 
 from hookop.core.baseline import digest
+from hookop.core.conditions import find, type_of
 from hookop.core.documents import Object, Path, merged
 from hookop.core.essence import essence
 
-CONDITION = "Reconciled"
-"""The type of the condition in which hookop repeats its verdict."""
+RECONCILED = "Reconciled"
+HEALTH = ("Ready", "Reconciling", "Stalled")
+OBSERVED = "observedGeneration"
+UNOBSERVED = -1
+"""The default that a CRD gives `status.observedGeneration`, so that a new object does not read as current."""
 
+# The states of an object, or None where a schema drops the field.
+_REASONS = (None, "Unreadable", "Paused", "Failed", "Retrying", "Deleting", "Behind", "Converged", "Unhandled")
 # Each annotation raises their generation, and their controller then says in status that it has seen that.
 _RESTLESS_KINDS = (("apps/v1", "Deployment"),)
 _GENERATIONS = (("metadata", "generation"), ("status", "observedGeneration"))
@@ -25,9 +31,15 @@ def steady(body: Object, path: Path, value: Any) -> Any:
 
 
 def steady_status(body: Object) -> Any:
+    """Also less the fields in which hookop repeats its verdict."""
     status = steady(body, ("status",), body.get("status"))
-    if isinstance(status, dict) and isinstance(conditions := status.get("conditions"), list):
-        others = [each for each in conditions if not (isinstance(each, dict) and each.get("type") == CONDITION)]
+    if not isinstance(status, dict):
+        return status or None
+    health = HEALTH if _has_health(body) else ()
+    if health or status.get(OBSERVED) == UNOBSERVED:
+        status = merged(status, {OBSERVED: None})
+    if isinstance(conditions := status.get("conditions"), list):
+        others = [each for each in conditions if type_of(each) not in (RECONCILED, *health)]
         status = merged(status, {"conditions": others or None})
     return status or None
 
@@ -35,3 +47,8 @@ def steady_status(body: Object) -> Any:
 def status_digest(body: Object) -> str:
     """Of what a handler or a filter can read of an object beyond its essence: its status and its owners."""
     return digest(body["metadata"]["uid"], [steady_status(body), body["metadata"].get("ownerReferences")])
+
+
+def _has_health(body: Object) -> bool:
+    """Whether hookop keeps its health. Readers do not know the settings, and others write these types too."""
+    return all((each := find(body, kind)) and each.get("reason") in _REASONS for kind in HEALTH)

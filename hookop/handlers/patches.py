@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from hookop.core.conditions import SET
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.errors import PermanentError
 from hookop.handlers.types import Patch, without_bookkeeping
@@ -25,6 +26,8 @@ def own_patch(patch: Patch | None) -> Object:
     for section in ("metadata", "status"):
         if not isinstance(content.get(section, {}), dict):
             raise PermanentError(f"its patch's {section} is not a mapping")
+    if conditions := content.pop(SET, None):
+        content["status"] = content.get("status", {}) | {SET: list(conditions.values())}
     content = without_bookkeeping(content)
     if "metadata" in content:
         content["metadata"] = _without_empty(content["metadata"], "labels", "annotations")

@@ -38,6 +38,8 @@ class PersistenceSettings:
     """Field paths whose values are stored only as digests and kept out of logs; `*` matches any key."""
     condition: bool = False
     """Keep a `Reconciled` condition in each object's status, for `kubectl wait`."""
+    health: bool = False
+    """Keep `status.observedGeneration` and the conditions `Ready`, `Reconciling` and `Stalled`, for kstatus."""
 
 
 @dataclass(slots=True)

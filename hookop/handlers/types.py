@@ -1,9 +1,11 @@
 """The types of handlers' arguments. All are dicts, and each call gets copies of its own."""
 
+import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from hookop.core.annotations import is_hookop_key
+from hookop.core.conditions import SET, TIME
 from hookop.core.documents import Object
 
 
@@ -85,6 +87,24 @@ class _MetaPatch(dict[str, Any]):
         return self.setdefault("annotations", {})  # type: ignore[no-any-return]
 
 
+class _ConditionsPatch(dict[str, Object]):
+    def set(
+        self,
+        type: str,  # noqa: A002 - the field's name
+        status: bool | Literal["True", "False", "Unknown"],
+        *,
+        reason: str = "",
+        message: str = "",
+    ) -> None:
+        """Set the condition of this type, and leave the others as they are when the patch is written."""
+        if str(status) not in ("True", "False", "Unknown"):
+            raise ValueError(f"a condition's status is True, False or 'Unknown', not {status!r}")
+        if not (type and all(isinstance(each, str) for each in (type, reason, message))):
+            raise ValueError("a condition needs a type, and its type, reason and message are strings")
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self[type] = {"type": type, "status": str(status), "reason": reason, "message": message, TIME: now}
+
+
 class Patch(dict[str, Any]):
     """A merge patch to the object, written after the handler returns or raises. None removes a key."""
 
@@ -107,6 +127,11 @@ class Patch(dict[str, Any]):
     def status(self) -> dict[str, Any]:
         """As in `patch.status["phase"] = "Ready"`."""
         return self.setdefault("status", {})  # type: ignore[no-any-return]
+
+    @property
+    def conditions(self) -> _ConditionsPatch:
+        """As in `patch.conditions.set("BackedUp", False, reason="NoSpace", message="The volume is full.")`."""
+        return self.setdefault(SET, _ConditionsPatch())  # type: ignore[no-any-return]
 
 
 class Memo(dict[Any, Any]):

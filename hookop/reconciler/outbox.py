@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from hookop.core.conditions import patched, resolved
 from hookop.core.documents import Object, Path, merged
 from hookop.core.patches import conflicts
 from hookop.protocol import Change, LoopReport
@@ -61,8 +62,10 @@ class Outbox:
                     patch = entry.sender.conflicted(patch, paths)
                     entry.change = entry.change.model_copy(update={"patch": patch})
                 body = merged(body, patch)
-            if patch or entry.change.status:
+            status = {"status": entry.change.status} if entry.change.status else {}
+            if patch or resolved(body, status):  # conditions that are so already are not worth a request
                 changes.append(entry.change)
+                body = patched(body, status)
             else:
                 del self._waiting[entry.change.id]
         return changes

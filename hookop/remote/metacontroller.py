@@ -9,7 +9,8 @@ import orjson
 from hookop.assembly import Context
 from hookop.children.notes import ChildNotes
 from hookop.children.owned import HELD, OwnedKinds, is_of, origin_of, place_of, title_under
-from hookop.core.documents import Object, annotations_of, lookup, merged
+from hookop.core.conditions import patched
+from hookop.core.documents import Object, annotations_of, lookup
 from hookop.core.lru import LRU
 from hookop.core.managers import foreign_annotations
 from hookop.core.snapshot import Snapshot
@@ -141,7 +142,7 @@ def _bare(parent: Object, children: Sequence[Object], reply: ReconcileReply) -> 
         reply.labels |= lookup(each, ("metadata", "labels")) or {}
         reply.annotations |= lookup(each, ("metadata", "annotations")) or {}
     if "status" in patch or any(change.status for change in orders.changes):  # it replaces status whole
-        reply.status = merged(applied(parent, orders.changes), patch)["status"]
+        reply.status = patched(applied(parent, orders.changes), patch).get("status")
     # It deletes every child that a reply leaves out.
     wanted, prune = {place_of(manifest) for manifest in reply.attachments or ()}, set(orders.prune or ())
     if kept := [each for each in children if place_of(each) not in wanted and each["metadata"]["uid"] not in prune]:
