@@ -9,6 +9,7 @@ from fastapi import Response
 
 from hookop.admission.review import Review
 from hookop.assembly import Context
+from hookop.core.conditions import resolved
 from hookop.core.diff import diff
 from hookop.core.documents import Object, TooDeepError, encode_within_limit, lookup, merged
 from hookop.core.patches import from_merge_patch
@@ -87,7 +88,7 @@ class AdmissionCall:
         def keep(patch: Object, result: object) -> None:
             if patch and (declaration.kind is HandlerKind.VALIDATE or self._new is None):
                 raise PermanentError("only on.mutate can patch, and not a deletion")
-            if patch:
+            if patch := resolved(self._new or {}, patch):
                 self._patches.append(patch)
                 self._new = merged(self._new, patch)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from hookop.assembly import Context
 from hookop.controller.store import Key
+from hookop.core.conditions import patched
 from hookop.core.documents import Object, Path, merged, version_of
 from hookop.core.pause import pause_of
 from hookop.core.progress import Attempts
@@ -103,7 +104,7 @@ class BackgroundObject:
         if (latest := self.latest) is None:
             return
         # A timer mostly finds what it found last time, and that is not worth a request.
-        if call.declaration.traits.recurring and merged(expected := applied(latest, self.changes), patch) == expected:
+        if call.declaration.traits.recurring and patched(expected := applied(latest, self.changes), patch) == expected:
             return
         # A daemon's arguments follow the object.
         seen = latest if call.declaration.kind is HandlerKind.DAEMON else call.about.body

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
+from hookop.core.conditions import patched, resolved
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, Path, leaves, merged
+from hookop.core.documents import Object, Path, leaves
 from hookop.core.ledger import Ledger
 from hookop.core.plan import Plan
 from hookop.core.snapshot import Snapshot
@@ -68,11 +69,11 @@ class Pass:
     def send(self, patch: Object, sender: Sender) -> None:
         self._check_patch(patch)
         self._outbox.add(patch, (self.snapshot.body, self.patched), sender)  # it may replace the pass's own
-        self.patched_paths |= {path for path, _ in leaves(patch)}
-        self.patched, body = merged(self.patched, patch), self.target.body
+        self.patched_paths |= {path for path, _ in leaves(resolved(self.patched, patch)) if path}
+        self.patched, body = patched(self.patched, patch), self.target.body
         if "status" in patch:
             self._statuses.append({"status": patch["status"]})
-            body = merged(body, self._statuses[-1])
+            body = patched(body, self._statuses[-1])
         self.target = self.target.with_body(body, self.patched)
 
     def disown(self, paths: Sequence[Path]) -> None:
@@ -130,7 +131,7 @@ class Pass:
         if fresh and fresh["metadata"]["uid"] == self.snapshot.uid and "status" in fresh:
             body = self.snapshot.body | {"status": fresh["status"]}
             for status in self._statuses:
-                body = merged(body, status)
+                body = patched(body, status)
             self.target = self.target.with_body(body, self.patched)
 
     def _summarize(self) -> None:
