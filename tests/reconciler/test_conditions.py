@@ -38,6 +38,7 @@ def test_every_kind_of_handler_sets_its_own_and_repeating_it_writes_nothing(
     cluster.create(resource, "w", spec={})
     wanted = {"Created", "Synced", "SyncedToo", "Heard", "Timed", "Ran"}
     cluster.wait_for(resource, "w", lambda body: set(conditions(body)) == wanted)
+    cluster.wait_for(resource, "w", lambda body: not body.meta.get("finalizers"))  # the daemon has ended
     body = cluster.wait_converged(resource, "w")
     assert set(body["status"]) == {"conditions"}
 
@@ -94,6 +95,20 @@ def test_one_that_another_sets_just_before_the_write_is_kept(cluster, registry, 
     run_operator(registry)
     cluster.create("widgets", "w", spec={})
     assert list(conditions(cluster.wait_converged("widgets", "w"))) == ["First", "Second", "Mine"]
+
+
+def test_a_repeat_that_sets_the_same_writes_nothing(cluster, registry, run_operator, audit, calls):
+    @hookop.on.change("widgets", every=0.05)
+    def check(patch):
+        calls.add("check")
+        patch.conditions.set("Checked", True)
+
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={})
+    assert list(conditions(cluster.wait_converged("widgets", "w"))) == ["Checked"]
+    writes, before = audit.writes("widgets"), len(calls)
+    wait_until(lambda: len(calls) > before + 1, "two repeats")
+    assert audit.writes("widgets") == writes
 
 
 @pytest.mark.parametrize("arguments", [("Ready", "yes"), ("Ready", None), ("Ready", 1), ("", True), (3, True)])

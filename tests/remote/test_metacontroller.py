@@ -7,6 +7,9 @@ import pytest
 import yaml
 
 from hookop.testing import Cluster, ControlPlane, wait_until
+from tests.children.test_order import complete_job
+from tests.status.test_condition import conditions
+from tests.status.test_health import wait_reason
 from tests.support.children import uid_of, values, wait_for_error
 from tests.support.crds import crd
 from tests.support.pausing import pause, unpause
@@ -54,6 +57,28 @@ def children(spec, related, children, patch):
     return [{"apiVersion": "v1", **each} for each in (*maps, secret)]
 """
 
+ORDERED = """
+import hookop
+
+@hookop.on.startup()
+def configure(settings):
+    settings.persistence.health = True
+
+@hookop.on.change("widgets")
+def provision(patch):
+    patch.conditions.set("Provisioned", True)
+
+@hookop.on.sync("widgets", children={"jobs.batch": "Recreate", "configmaps": "InPlace"})
+def children(spec, patch):
+    patch.conditions.set("Synced", True)
+    pod = {"restartPolicy": "Never", "containers": [{"name": "c", "image": spec["version"]}]}
+    job = {"metadata": {"name": "migrate"}, "spec": {"template": {"spec": pod}}}
+    yield {"apiVersion": "batch/v1", "kind": "Job", **job}
+    yield hookop.WHEN_READY
+    for name in ("kept", "only-" + spec["version"]):
+        yield {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": spec["version"]}}
+"""
+
 
 def own_kind(kind, scope):
     """Just enough for Metacontroller to read its configuration."""
@@ -89,19 +114,9 @@ def metacontroller(cluster, tmp_path):
         yield process
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
-def test_metacontroller_drives_an_object_through_its_life(cluster, services, metacontroller, tmp_path, version):
-    def source(text):
-        cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": text}})
-
-    def edit(**spec):
-        cluster.patch("widgets", "w", spec=spec)
-        return cluster.wait_converged("widgets", "w")
-
-    def calls():
-        return [json.loads(line) for line in (tmp_path / "handlers.py.calls").read_text().splitlines()]
-
-    (handlers := tmp_path / "handlers.py").write_text(HANDLERS)
+def start(cluster, services, tmp_path, text, version):
+    """Returns the file, the server and the DecoratorController."""
+    (handlers := tmp_path / "handlers.py").write_text(text)
     token = {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -123,7 +138,22 @@ def test_metacontroller_drives_an_object_through_its_life(cluster, services, met
     server.wait_ready()
     (controller,) = cluster.apply(*filter(None, yaml.safe_load_all(printed.stdout)))
     assert controller["spec"]["hooks"]["sync"]["version"] == version
+    return handlers, server, controller
 
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_metacontroller_drives_an_object_through_its_life(cluster, services, metacontroller, tmp_path, version):
+    def source(text):
+        cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": text}})
+
+    def edit(**spec):
+        cluster.patch("widgets", "w", spec=spec)
+        return cluster.wait_converged("widgets", "w")
+
+    def calls():
+        return [json.loads(line) for line in (tmp_path / "handlers.py.calls").read_text().splitlines()]
+
+    handlers, server, controller = start(cluster, services, tmp_path, HANDLERS, version)
     source("first")
     cluster.create("widgets", "w", spec={"size": 0, "source": "s", "maps": ["a", "b"]})
     assert cluster.wait_converged("widgets", "w")["status"] == {"provision": {"size": 0}, "maps": ["a", "b"]}
@@ -173,4 +203,20 @@ def test_metacontroller_drives_an_object_through_its_life(cluster, services, met
     cluster.wait_gone("widgets", "w")
     assert calls().count(["delete"]) == 1 and calls().count(["resume"]) == 1
     cluster.wait_gone("configmaps", "a", timeout=120)
+    cluster.delete("decoratorcontrollers", controller["metadata"]["name"])
+
+
+def test_children_keep_their_order_and_conditions_are_merged(cluster, services, metacontroller, tmp_path):
+    *_, controller = start(cluster, services, tmp_path, ORDERED, "v2")
+    before, job = {}, None
+    for version in "12":
+        widget = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": "w"}}
+        cluster.apply(widget | {"spec": {"version": version}})
+        job = cluster.wait_for("jobs", "migrate", lambda body, job=job: body.meta.uid != job)["metadata"]["uid"]
+        cluster.wait_for("widgets", "w", lambda body: "Job migrate to complete" in conditions(body)["Ready"]["message"])
+        assert values(cluster) == before
+        complete_job(cluster)
+        body = wait_reason(cluster, "widgets", "Converged")
+        assert (before := values(cluster)) == {"kept": version, f"only-{version}": version}
+        assert set(conditions(body)) == {"Ready", "Reconciling", "Stalled", "Provisioned", "Synced"}
     cluster.delete("decoratorcontrollers", controller["metadata"]["name"])
