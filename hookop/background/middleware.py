@@ -5,7 +5,7 @@ from functools import partial
 from hookop.assembly import Context
 from hookop.background.event_handlers import EventDispatcher
 from hookop.background.indexer import Indexer
-from hookop.background.objects import BackgroundObject
+from hookop.background.objects import BackgroundObject, Slots
 from hookop.background.supervisor import SUPERVISED_KINDS, Supervisor
 from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object
@@ -26,6 +26,7 @@ class BackgroundMiddleware(Part):
         self._objects: dict[str, BackgroundObject] = {}
         self._supervisors: dict[str, Supervisor] = {}
         self._runners = TaskSet()
+        self._slots: Slots = {}
         self._draining = False
         for handlers in context.catalog:
             if handlers.local:
@@ -75,7 +76,7 @@ class BackgroundMiddleware(Part):
     def _heard(self, handlers: ResourceHandlers, key: Key, event_type: str | None, entry: Entry) -> None:
         uid = entry.uid
         if (target := self._objects.get(uid)) is None:
-            target = self._objects[uid] = BackgroundObject(self._context, handlers, key, uid)
+            target = self._objects[uid] = BackgroundObject(self._context, handlers, key, uid, self._slots)
         if event_type in ("DELETED", "LEFT"):
             self._objects.pop(uid).forget()
             if supervisor := self._supervisors.pop(uid, None):

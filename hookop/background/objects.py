@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from hookop.assembly import Context
@@ -12,22 +13,29 @@ from hookop.core.conditions import patched
 from hookop.core.documents import Object, Path, merged, version_of
 from hookop.core.pause import pause_of
 from hookop.core.progress import Attempts
+from hookop.errors import TemporaryError
+from hookop.handlers.arguments import ByName
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Outcome
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.patches import result_patch
+from hookop.handlers.related import related_argument
 from hookop.protocol import Change, LoopReport, applied
 from hookop.reconciler.outbox import Outbox
 
 # Bounds what is remembered for an object whose event handlers never catch up.
 _OWN_PATCHES = 64
 
+Slots = dict[tuple[int, int], asyncio.Semaphore]
+"""For `limit=`, by function and limit. All objects share them."""
+
 
 class BackgroundObject:
     """One object, from its first event to its last."""
 
-    def __init__(self, context: Context, handlers: ResourceHandlers, key: Key, uid: str) -> None:
+    def __init__(self, context: Context, handlers: ResourceHandlers, key: Key, uid: str, slots: Slots) -> None:
+        self._slots = slots
         self._context, self.handlers, self.key, self.uid = context, handlers, key, uid
         context.executor.memos.track(uid)
         self._memo = context.executor.memos.of(uid)  # held here, as the handler of its last event comes after its end
@@ -79,7 +87,24 @@ class BackgroundObject:
             for each in filter(None, (patch, result_patch(call.declaration.id, result))):
                 self._send(each, call)
 
-        return await call.execute(keep)
+        return await call.execute(keep, partial(self._with_related, call) if call.declaration.related else None)
+
+    def slot(self, declaration: Declaration) -> AbstractAsyncContextManager[object]:
+        if not (limit := declaration.limit):
+            return nullcontext()
+        return self._slots.setdefault((id(declaration.signature.fn), limit), asyncio.Semaphore(limit))
+
+    async def _with_related(self, call: Call) -> Any:
+        context, body, declaration = self._context, call.about.body, call.declaration
+        choices, bodies = context.picker.ask(declaration, call), list[Object]()
+        for each in choices:
+            informer = context.informers.of(each.kind, context.scope.selectors(each.kind))
+            if each.rule.namespace in informer.skipped:  # what is there would be taken for missing
+                raise TemporaryError(f"{each.kind} in {each.rule.namespace} have not been listed", call.backoff)
+            bodies += informer.store.picked(each.rule)
+        call.target = context.executor.target(self.key.resource, body, *bodies, memo=self._memo)
+        call.own["related"] = ByName(lambda: related_argument(body, declaration.related, choices, bodies))
+        return await call.invoke()
 
     def settle(self, report: LoopReport) -> None:
         self._outbox.settle(report)

@@ -97,15 +97,17 @@ class Runner:
         while True:
             while idle and not self.stopper.reason and (left := self._edited_at + idle - time.monotonic()) > 0:
                 await self.stopper.sleep(left)
-            if not (body := self._body()):
-                return
-            if self._held or self._target.is_paused(body):
+            async with self._target.slot(self.declaration):
+                if not (body := self._body()):
+                    return
+                began, outcome = time.monotonic(), None
+                if not (self._held or self._target.is_paused(body)):
+                    self._edited.clear()
+                    outcome = (await self._target.execute(self._call(body, attempts))).attempts
+            if outcome is None:
                 self._released.clear()
                 await self._released.wait()
                 continue
-            began = time.monotonic()
-            self._edited.clear()
-            outcome = (await self._target.execute(self._call(body, attempts))).attempts
             attempts = outcome if outcome.unfinished else Attempts()
             if outcome.due is not None:
                 await self._rest(outcome.due - time.time())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hookop.core.declarations import Reason
-from hookop.core.plan import Plan, Run
+from hookop.core.planner import Plan, Run
 from hookop.core.progress import Attempts, Progress, Record, State
 from hookop.core.records import attempting, counted
 from hookop.core.snapshot import Snapshot

@@ -3,109 +3,40 @@
 The rules are numbered as in docs/promise.md.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from hookop.core.annotations import Rerun
 from hookop.core.baseline import Baseline
 from hookop.core.basis import Basis
-from hookop.core.churn import UNRECORDED
-from hookop.core.declarations import Declared, Dependencies, Filters, Reason
-from hookop.core.inputs import Inputs, result_digests
-from hookop.core.progress import UNKNOWN_VALUE, Progress, Record, State
-from hookop.core.records import IDLE, align, attempting, counted, input_news, refreshed, triggered
+from hookop.core.cleanup import CleanupPlanner
+from hookop.core.declarations import Filters, Reason
+from hookop.core.planner import H, Plan, Planner, Run, Situation, in_order
+from hookop.core.progress import UNKNOWN_VALUE, Record, State
+from hookop.core.records import IDLE, align, attempting, counted, input_news, refreshed
 from hookop.core.repeats import repeat_at
-from hookop.core.snapshot import Snapshot, View
-
-H = TypeVar("H", bound=Declared)
-
-Resumes = Mapping[str, Record | None]
-"""The resume handlers that this process still owes an object; None until their first attempt."""
-
-
-@dataclass(frozen=True, slots=True)
-class Situation:
-    snapshot: Snapshot
-    stored: Progress | None
-    resumes: Resumes
-    now: float
-    has_finalizer: bool
-    inherited: bool = False
-    """An earlier process may still have a write to this object on its way."""
-    status_churns: bool = False
-    """Its status changes too often for a digest of it to be kept."""
-    met_at: float = 0
-    """When this process first saw it."""
-    repeated_at: Mapping[str, float] | None = None
-    """When handlers last succeeded for `every=`, which is not stored."""
-
-
-@dataclass(frozen=True, slots=True)
-class Run(Generic[H]):
-    handler: H
-    reason: Reason
-    view: View
-    old: Any
-    repeat: bool = False
-    """Only `every=` has made it due, so it is in no stored record unless it fails."""
-    cause: str | None = None
-    """The input that has made it due, where nothing else has and this is the first attempt since."""
-
-
-@dataclass(slots=True)
-class Plan(Generic[H]):
-    progress: Progress | None
-    """What to store; the handlers in `runs` are unfinished in it."""
-    resumes: dict[str, Record | None]
-    runs: list[Run[H]] = field(default_factory=list)
-    store_first: bool = False
-    """Nothing may run until `progress` and the finalizer are stored. Then plan again."""
-    needs_finalizer: bool = False
-    wake_at: float | None = None
-    involved: dict[Reason, list[str]] = field(default_factory=dict)
-    """The handlers that are running or waiting, by reason."""
-    held_back: bool = False
-    """A delete handler's filters leave it out, and what this pass stores may let it in."""
-    settled: bool = True
-    """No stored handler is behind, whether or not its filters match."""
-    pick_again: bool = False
-    """A handler waits for related objects that were not fetched."""
 
 
 def plan(situation: Situation, handlers: Sequence[H], filters: Filters) -> Plan[H]:
     if situation.snapshot.paused:  # rule 16
         return Plan(situation.stored, dict(situation.resumes), needs_finalizer=situation.has_finalizer, settled=False)
-    planner = _Planner(situation, handlers, filters)
-    return planner.deletion() if situation.snapshot.terminating else planner.life()
+    if situation.snapshot.terminating:
+        return CleanupPlanner(situation, handlers, filters).make()
+    return _LifePlanner(situation, handlers, filters).make()
 
 
-def _in_order(handlers: Sequence[H], depends: Callable[[H], Dependencies | None]) -> list[H]:
-    """None before one that it waits for, which always waits for fewer."""
-    return sorted(handlers, key=lambda handler: len(found.waits_for) if (found := depends(handler)) else 0)
-
-
-class _Planner(Generic[H]):
+class _LifePlanner(Planner[H]):
     def __init__(self, situation: Situation, handlers: Sequence[H], filters: Filters) -> None:
-        self.situation, self.handlers, self.filters = situation, handlers, filters
-        self.snapshot, self.stored = situation.snapshot, situation.stored
-        self.plan: Plan[H] = Plan(situation.stored, dict(situation.resumes))
-        self.progress = situation.stored or Progress(uid=self.snapshot.uid)
+        super().__init__(situation, handlers, filters)
         self.records: dict[str, Record] = {}
-        self.bases = dict(self.progress.bases)
-        self.claimed: set[str] = set()
-        self.resumes: dict[str, Record] = {}
-        self.asked_to_resume: set[str] = set()
+        self.bases: dict[str, Baseline] = {}
         self.passed_an_old = False
-        self.held: set[str] = set()
-        """Those that are due, and wait for another handler or for their related objects."""
-        self.unfetched: set[str] = set()
         self.outdated: dict[str, Record] = {}
         """The new records of those that an input has made due."""
         self.as_found: dict[str, Record] = {}
         """Records as they were before their inputs were brought up to date."""
 
-    def life(self) -> Plan[H]:
+    def make(self) -> Plan[H]:
         if not any(map(self.filters.follow, self.handlers)):
             # One last mark, so that readers of the object do not wait for handlers that will not come.
             self.plan.progress = self.stored and replace(self.stored, ignored=True)
@@ -115,7 +46,7 @@ class _Planner(Generic[H]):
         self.records = dict(self.progress.handlers)
         self.bases = {**self.progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)}
 
-        ordered = _in_order(self.handlers, lambda handler: handler.depends)
+        ordered = in_order(self.handlers, lambda handler: handler.depends)
         for handler in ordered:
             if handler.id in self.records:
                 if handler.depends or self.records[handler.id].inputs:
@@ -153,50 +84,6 @@ class _Planner(Generic[H]):
             self.plan.runs.sort(key=lambda run: order[run.handler.id])
         return self.plan
 
-    def deletion(self) -> Plan[H]:
-        """Rule 9. An attempt needs no mark here: no edit can take a deletion back."""
-        if self.stored is None and not self.situation.has_finalizer:
-            return self.plan  # never handled, so there is nothing to clean up
-        self.progress = self._with_rerun(self.progress)
-        records = dict(self.progress.deletion)
-        if not any(record.attempts.state is State.SUCCEEDED for record in records.values()):
-            self._consider_resumes()  # rule 10
-        for handler in _in_order(self._declared(Reason.DELETE), lambda handler: handler.cleanup_depends):
-            if record := self._consider_cleanup(handler, records.get(handler.id)):
-                records[handler.id] = record
-        if records or self.plan.runs or self.stored:
-            self.plan.progress = replace(self.progress, deletion=records)
-        return self.plan
-
-    def _consider_cleanup(self, handler: H, record: Record | None) -> Record | None:
-        """Returns its record, if that is to change."""
-        view, depends = self._view(handler), handler.cleanup_depends
-        if record and record.attempts.state is State.SUCCEEDED:
-            return None
-        inputs = self._inputs(handler, depends, Reason.DELETE) if depends else None
-        if record and inputs and (news := input_news(record, inputs, created=True)):
-            record = refreshed(record, inputs, news)
-        if record and not record.behind(view):
-            self.claimed.add(handler.id)  # failed for good, which those after it wait on
-            return replace(record, inputs=inputs)
-        if not self.filters.select(handler, Reason.DELETE, view.value):
-            self.plan.held_back = True
-            if self.plan.involved and self.filters.read_status(handler, Reason.DELETE):
-                self.claimed.add(handler.id)  # it may yet come, so those after it wait
-            return None
-        self.plan.needs_finalizer = True
-        self.claimed.add(handler.id)
-        if handler.id in self.unfetched or (depends and self.claimed.intersection(depends.waits_for)):
-            self.plan.held_back = True
-            self.plan.pick_again |= handler.id in self.unfetched
-            record = record or attempting(None, view)
-        elif self._is_due(handler, Reason.DELETE, record, view):
-            record = attempting(record, view)
-            # Rule 6: a function that also resumes is called once.
-            self.plan.runs = [run for run in self.plan.runs if run.handler is not handler]
-            self.plan.runs.append(Run(handler, Reason.DELETE, view, view.value))
-        return record and replace(record, inputs=inputs)
-
     def _read_inputs(self, handler: H) -> None:
         """Rule 14."""
         record, view, inputs = self.records[handler.id], self._view(handler), None
@@ -211,29 +98,6 @@ class _Planner(Generic[H]):
             self.records[handler.id] = self.outdated[handler.id] = record
         elif record.inputs != that_count:
             self.records[handler.id] = replace(record, inputs=that_count)
-
-    def _inputs(self, handler: H, depends: Dependencies, reason: Reason) -> Inputs | None:
-        inputs = Inputs(revision=depends.revision, results=result_digests(self.snapshot, depends.after))
-        if not depends.has_related:
-            return inputs if inputs.revision or inputs.results else None
-        picked = self.filters.pick(handler, reason)
-        if not picked.fetched:
-            self.unfetched.add(handler.id)
-        basis = self._basis(0, picked.outside, reads_status=picked.reads_status)
-        return replace(inputs, related=picked.digests, picked_for=basis)
-
-    def _with_rerun(self, progress: Progress) -> Progress:
-        rerun = Rerun.parse(self.snapshot.annotations.get(self.snapshot.keys.rerun))
-        if rerun is None or rerun.token == progress.rerun:
-            return progress
-        if self.stored is None:
-            return replace(progress, rerun=rerun.token)  # it came with a copy
-        for handler in self._declared(Reason.RESUME):
-            record = self.plan.resumes.get(handler.id)
-            if handler.id in rerun.ids or (rerun.wants_default_set and record and record.troubled):
-                self.plan.resumes[handler.id] = None
-                self.asked_to_resume.add(handler.id)
-        return triggered(progress, rerun)
 
     def _consider_creation(self, handler: H) -> None:
         record, view = self.records[handler.id], self._view(handler)
@@ -277,29 +141,6 @@ class _Planner(Generic[H]):
         # No write for each change to inputs that it does not act on. The skip tells a reader all that counts.
         self.records[handler.id] = self.as_found.get(handler.id, record)
         return self._skip(handler)
-
-    def _consider_resumes(self) -> None:
-        busy = self.held.union(*self.plan.involved.values())
-        for handler in self._declared(Reason.RESUME):
-            if handler.id not in self.plan.resumes:
-                continue
-            view, record = self._view(handler), self.plan.resumes[handler.id]
-            shown = self.progress.resumes.get(handler.id)
-            if handler.id in busy:
-                record = shown
-            elif not self.filters.select(handler, Reason.RESUME, view.value):
-                continue
-            elif (
-                handler.depends
-                and handler.depends.has_related
-                and not self.filters.pick(handler, Reason.RESUME).fetched
-            ):
-                self.plan.pick_again = True
-            elif (not record or record.behind(view)) and self._is_due(handler, Reason.RESUME, record, view):
-                record = self.plan.resumes[handler.id] = attempting(record, view)
-                self.plan.runs.append(Run(handler, Reason.RESUME, view, view.value))
-            if record and (shown or record.troubled or handler.id in self.asked_to_resume):
-                self.resumes[handler.id] = record
 
     def _schedule(self, handler: H, reason: Reason, old: Any) -> None:
         record, view = self.records[handler.id], self._view(handler)
@@ -354,17 +195,6 @@ class _Planner(Generic[H]):
                 continue
             if self.filters.select(handler, reason, old) and self.filters.accept(handler, reason, old):
                 self.plan.runs.append(Run(handler, reason, view, old, repeat=True))
-
-    def _is_due(self, handler: H, reason: Reason, record: Record | None, view: View) -> bool:
-        """Rule 4. Whoever is not due now leaves a time to wake at, so nothing unfinished is forgotten."""
-        self.plan.involved.setdefault(reason, []).append(handler.id)
-        if record is None or record.has_news(view) or not record.attempts.waits(self.situation.now):
-            return True
-        self._wake_by(record.attempts.due)
-        return False
-
-    def _wake_by(self, moment: float | None) -> None:
-        self.plan.wake_at = min(filter(None, (self.plan.wake_at, moment)))
 
     def _protect_bystanders(self) -> None:
         """Rule 5: what creation or a resume does on a later snapshot, update handlers must be able to undo."""
@@ -423,12 +253,6 @@ class _Planner(Generic[H]):
         outside = {name for handler in handlers for name in self.filters.read_outside(handler, reason)}
         return self._basis(seq, tuple(sorted(outside)), reads_status=reads_status)
 
-    def _basis(self, seq: int, outside: tuple[str, ...], *, reads_status: bool) -> Basis:
-        status = None
-        if reads_status:
-            status = UNRECORDED if self.situation.status_churns else self.snapshot.status_digest
-        return Basis(self.snapshot.view().digest, seq, status, outside)
-
     def _pass_over(self, handler: H) -> None:
         """Rule 8: this change is not for it, so its base moves on."""
         view = self._view(handler)
@@ -437,9 +261,3 @@ class _Planner(Generic[H]):
         record = Record(path=view.path, seq=view.seq, digest=view.digest, attempts=IDLE, base=view.digest)
         inputs = self.records[handler.id].inputs
         self.records[handler.id] = replace(record, inputs=inputs and counted(record, view, inputs))
-
-    def _declared(self, reason: Reason) -> list[H]:
-        return [handler for handler in self.handlers if reason in handler.reasons]
-
-    def _view(self, handler: H) -> View:
-        return self.snapshot.view(handler.path, handler.id)

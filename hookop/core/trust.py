@@ -59,5 +59,7 @@ def _distrusted(progress: Progress, *, keep_cleanup: bool) -> Progress:
 
 def _owed(record: Record) -> Record:
     if not record.base and record.attempts.state in (State.SUCCEEDED, State.IDLE):
-        return record
+        if record.owes_create or not record.inputs:
+            return record
+        record = replace(record, owes_create=True)  # another revision may have run since
     return replace(in_doubt(record), echo=None, skipped=None)

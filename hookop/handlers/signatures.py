@@ -34,7 +34,7 @@ class Signature:
     taken: frozenset[str] = frozenset()
     """Names that the caller fills by position."""
     defaulted: frozenset[str] = frozenset()
-    """Names that have a value of their own, as a default or from a `partial`."""
+    """Names that have a value of their own, as a default or from a `partial`, or that may get one from a wrapper."""
     spec_model: Callable[[], Any] | None = field(default=None, compare=False)
     """Gives the pydantic model that `spec` is annotated with, or None."""
 
@@ -60,7 +60,7 @@ class Signature:
             required=required_names(fn, named),
             wants_all=rest is not None and uses_variable(fn, rest),
             is_async=is_async(fn),
-            defaulted=frozenset(parameter.name for parameter in named if parameter.default is not parameter.empty),
+            defaulted=frozenset(parameter.name for parameter in named if _has_own_value(fn, parameter)),
             spec_model=next((_model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
         )
 
@@ -68,6 +68,15 @@ class Signature:
 def required_names(fn: Function, parameters: Iterable[inspect.Parameter]) -> tuple[str, ...]:
     """None for a wrapped function, as its decorator may supply arguments of its own."""
     return () if _wraps(fn) else tuple(p.name for p in parameters if p.kind in _NAMED and p.default is p.empty)
+
+
+def _has_own_value(fn: Function, parameter: inspect.Parameter) -> bool:
+    """A wrapper may pass in a `client` of its own, so only an annotation with hookop's type says that it does not."""
+    if parameter.default is not parameter.empty or not _wraps(fn):
+        return parameter.default is not parameter.empty
+    annotation = parameter.annotation
+    annotation = _evaluated(fn, annotation) if isinstance(annotation, str) else annotation
+    return not getattr(annotation, "__module__", "").startswith("hookop.")
 
 
 def name_of(fn: Function) -> str:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from hookop.core.documents import Object, version_of
-from hookop.core.plan import Resumes
+from hookop.core.planner import Resumes
 from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
 from hookop.handlers.objects import HandlerObject

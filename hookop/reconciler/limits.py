@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from hookop.core.plan import Run
+from hookop.core.planner import Run
 from hookop.handlers.catalog import Handler
 from hookop.reconciler.matcher import Matcher
 

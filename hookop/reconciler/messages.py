@@ -6,7 +6,7 @@ from typing import Any
 
 from hookop.core.declarations import Reason
 from hookop.core.ledger import Tally
-from hookop.core.plan import Resumes, Run
+from hookop.core.planner import Resumes, Run
 from hookop.core.progress import Attempts, Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot

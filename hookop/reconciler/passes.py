@@ -8,7 +8,7 @@ from hookop.core.conditions import patched, resolved
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, leaves
 from hookop.core.ledger import Ledger
-from hookop.core.plan import Plan
+from hookop.core.planner import Plan
 from hookop.core.snapshot import Snapshot
 from hookop.handlers.catalog import Handler
 from hookop.kube.client import Client

@@ -12,7 +12,8 @@ from hookop.core.churn import Churn
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.managers import custom_finalizers
-from hookop.core.plan import Plan, Situation, plan
+from hookop.core.plan import plan
+from hookop.core.planner import Plan, Situation
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot

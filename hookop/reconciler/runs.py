@@ -10,7 +10,7 @@ from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, encode, lookup, merged, replacing
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
-from hookop.core.plan import Run
+from hookop.core.planner import Run
 from hookop.core.progress import UNKNOWN_VALUE, Attempts, State
 from hookop.core.snapshot import View
 from hookop.errors import DeclarationError, PermanentError, TemporaryError

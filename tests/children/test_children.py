@@ -389,8 +389,8 @@ def test_a_status_field_that_the_schema_drops_causes_no_loop(cluster, registry, 
     ],
 )
 def test_a_declaration_that_cannot_work_stops_the_start(cluster, registry, run_operator, options, message):
-    declare(**options)
     with pytest.raises(hookop.errors.DeclarationError, match=message):
+        declare(**options)
         run_operator(registry)
 
 

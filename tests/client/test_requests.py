@@ -330,9 +330,20 @@ def test_it_goes_only_to_a_function_that_names_it_and_has_none(cluster, registry
     hookop.on.create("widgets", id="named")(lambda client, **kwargs: [type(client).__name__, "body" in kwargs])
     hookop.on.create("widgets", id="default")(lambda client="mine": client)
     hookop.on.create("widgets", id="bound")(functools.partial(lambda client: client, client="bound"))
+
+    def wrapping(**own):
+        return lambda fn: functools.wraps(fn)(lambda **kwargs: fn(**own, **kwargs))
+
+    @hookop.on.create("widgets", id="annotated")
+    @wrapping()
+    def annotated(client: hookop.Client):
+        return type(client).__name__
+
+    hookop.on.create("widgets", id="wrapped")(wrapping(client="the wrapper's")(lambda client: client))
     cluster.create("widgets", "w", spec={})
     run_operator(registry, webhook=False)
     expected = {"rest": False, "named": ["Client", True], "default": "mine", "bound": "bound"}
+    expected |= {"annotated": "Client", "wrapped": "the wrapper's"}
     assert cluster.wait_converged("widgets", "w")["status"] == expected
 
 

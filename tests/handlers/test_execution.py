@@ -13,7 +13,7 @@ from hookop.testing import ApiError, wait_until
 
 pytestmark = pytest.mark.usefixtures("info_logs")
 
-REASONS = {"field": "create", "subhandler": "create"}
+REASONS = {"change": "create", "field": "create", "subhandler": "create"}
 PASSWORD, NEW_PASSWORD = "correct-horse", "battery-staple"
 OF_THE_OPERATOR = ("startup", "ready", "cleanup", "probe", "login")
 WITH_AN_OBJECT = [kind for kind in HandlerKind if kind not in OF_THE_OPERATOR]
@@ -123,6 +123,7 @@ def test_an_error_from_a_task_group_means_what_it_would_alone(provoke, caplog, k
 def test_a_handler_and_its_filter_get_the_arguments_that_the_table_lists(provoke, calls, kind):
     traits = TRAITS[kind]
     names = traits.arguments | ({"it"} if kind == "index" else set())  # the index itself
+    names -= set() if kind == "sync" else {"related"}  # which never goes into **kwargs
     provoke(
         kind,
         lambda **given: calls.add("handler", names=set(given)),

@@ -11,6 +11,7 @@ from hookop.controller.controller import Controller
 from hookop.core.repeats import repeat_at
 from hookop.testing import wait_until
 from tests.support.objects import logged, pass_a_marker, wait_for_state
+from tests.support.secrets import secret, texts
 
 
 def test_a_repeat_writes_only_what_it_finds_changed_and_a_failure_is_retried(
@@ -129,3 +130,41 @@ def test_an_exponential_backoff_doubles_with_jitter_up_to_its_most():
     for failures, most in ((0, 2), (1, 4), (4, 32), (5, 60), (10**6, 60)):
         delays = {backoff.after(failures) for _ in range(50)}
         assert len(delays) > 1 and all(0.8 * most - 1e-9 <= delay <= most + 1e-9 for delay in delays)
+
+
+def test_timers_read_related_objects_and_keep_to_a_limit(cluster, registry, run_operator, calls, caplog):
+    running = set()
+
+    @hookop.timer("widgets", id="tick", interval=0.01, limit=1, related={"secrets": lambda: "admin"}, backoff=0.05)
+    async def tick(name, related):
+        running.add(name)
+        await asyncio.sleep(0.01)
+        calls.add(name, text=texts(related), beside=running - {name})
+        running.remove(name)
+        if texts(related) == "open-sesame":
+            raise ValueError(f"refused {texts(related)}")
+
+    for name in "abc":
+        cluster.create("widgets", name)
+    secret(cluster, "admin", "1")
+    run_operator(registry)
+    assert [calls.wait_for(name, 2).text for name in "abc"] == ["1"] * 3
+    secret(cluster, "admin", "open-sesame")
+    assert "open-sesame" not in logged(caplog, "refused")
+    assert not any(call.beside for call in calls)
+
+
+def test_a_pause_holds_repeats_back(cluster, registry, run_operator, calls):
+    hookop.on.change("widgets", id="check", every=0.02)(lambda name: calls.add(name))
+    run_operator(registry)
+    for name in ("w", "other"):
+        cluster.create("widgets", name)
+    calls.wait_for("w", 2)
+    cluster.patch("widgets", "w", metadata={"annotations": {"hookop.dev/paused": "for now"}})
+    pass_a_marker(cluster)
+    calls.wait_for("other", len(calls.of("other")) + 2)
+    runs = len(calls.of("w"))
+    calls.wait_for("other", len(calls.of("other")) + 10)
+    assert len(calls.of("w")) == runs
+    cluster.patch("widgets", "w", metadata={"annotations": {"hookop.dev/paused": None}})
+    calls.wait_for("w", runs + 2)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from hookop.core import plan, records, steady
+from hookop.core import planner, records, steady
 from hookop.core.ledger import Ledger
-from hookop.core.plan import _Planner
+from hookop.core.plan import _LifePlanner
 from hookop.core.progress import Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.trust import Doubt
@@ -51,15 +51,15 @@ def cleanup_is_left(ledger):
     return ledger.tally("delete").left > 0 if ledger._snapshot.terminating else ledger._plan.needs_finalizer
 
 
-def with_the_base_alone(planner, handler, reason, ask=_Planner._ask_filters):
-    record = planner.records[handler.id]
-    view = planner.snapshot.view(handler.path, handler.id)
-    planner.records[handler.id] = replace(record, tried=tuple(key for key in record.tried if key == view.digest))
-    ask(planner, handler, reason)
+def with_the_base_alone(life, handler, reason, ask=_LifePlanner._ask_filters):
+    record = life.records[handler.id]
+    view = life.snapshot.view(handler.path, handler.id)
+    life.records[handler.id] = replace(record, tried=tuple(key for key in record.tried if key == view.digest))
+    ask(life, handler, reason)
 
 
-def shown_by_its_inputs(planner, handler, reason, shown=_Planner._shown_behind):
-    return handler.id in planner.outdated or shown(planner, handler, reason)
+def shown_by_its_inputs(life, handler, reason, shown=_LifePlanner._shown_behind):
+    return handler.id in life.outdated or shown(life, handler, reason)
 
 
 def blind_to_a_pause(snapshot, *arguments, init=Snapshot.__init__):
@@ -72,18 +72,18 @@ def blind_to_a_pause(snapshot, *arguments, init=Snapshot.__init__):
 WEAKENINGS = {
     "rule 1 without the number": (Record, "moved", lambda r, view: r.digest != view.digest, "field", "create"),
     "rule 1 without the digest": (Record, "moved", lambda r, view: r.seq != view.seq, "field", "create"),
-    "no mark before an attempt": (_Planner, "_shown_behind", lambda *_: True, "field", "create"),
+    "no mark before an attempt": (_LifePlanner, "_shown_behind", lambda *_: True, "field", "create"),
     "any progress is trusted": (Doubt, "of", lambda *_: None, "rollback", "rolled-back"),
     "a filter on status is not recorded": (Matcher, "read_status", lambda *_: False, "result", "filters on status"),
-    "half-applied values are forgotten": (_Planner, "_ask_filters", with_the_base_alone, "value", "a value"),
+    "half-applied values are forgotten": (_LifePlanner, "_ask_filters", with_the_base_alone, "value", "a value"),
     "a failure is lost in a rename": (Record, "troubled", False, "rename", "renames"),
     "dropped handlers are forgotten": (records, "_remains", lambda r: Record(seq=0, digest=""), "drop", "add and drop"),
     "cleanup has one pass": (Ledger, "needs_finalizer", property(cleanup_is_left), "cleanup chain", "delete"),
     "every generation is a change": (steady, "_RESTLESS_KINDS", (), "generation", "generation"),
     "related objects are no input": (Related, "_digests", lambda _: {}, "related", "a related Secret"),
-    "results are no input": (plan, "result_digests", lambda _, ids: dict.fromkeys(ids, ""), "after", "one after"),
-    "nobody waits": (_Planner, "_awaited", lambda *_: [], "after", "one after"),
-    "no mark for a Secret": (_Planner, "_shown_behind", shown_by_its_inputs, "related", "a related Secret"),
+    "results are no input": (planner, "result_digests", lambda _, ids: dict.fromkeys(ids, ""), "after", "one after"),
+    "nobody waits": (_LifePlanner, "_awaited", lambda *_: [], "after", "one after"),
+    "no mark for a Secret": (_LifePlanner, "_shown_behind", shown_by_its_inputs, "related", "a related Secret"),
     "a revision is no input": (dependencies, "_agreed", lambda *_: None, "revision", "revisions"),
     "a pause is not seen": (Snapshot, "__init__", blind_to_a_pause, "pause", "pausing"),
 }

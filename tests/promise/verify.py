@@ -17,7 +17,8 @@ import hookop
 from hookop.core import storage
 from hookop.core.documents import annotations_of, encode, merged
 from hookop.core.ledger import Ledger
-from hookop.core.plan import Situation, plan
+from hookop.core.plan import plan
+from hookop.core.planner import Situation
 from hookop.core.progress import Limits, failed, succeeded
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState
