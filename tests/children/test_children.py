@@ -389,9 +389,12 @@ def test_a_status_field_that_the_schema_drops_causes_no_loop(cluster, registry, 
     ],
 )
 def test_a_declaration_that_cannot_work_stops_the_start(cluster, registry, run_operator, options, message):
-    with pytest.raises(hookop.errors.DeclarationError, match=message):
+    def start():
         declare(**options)
         run_operator(registry)
+
+    with pytest.raises(hookop.errors.DeclarationError, match=message):
+        start()
 
 
 def test_an_owned_object_that_no_sync_handler_made_is_not_pruned(cluster, registry, run_operator):
