@@ -72,7 +72,7 @@ def grant(namespace, name, spec: models.GrantSpec, related):
         raise hookop.TemporaryError(f"the Database {spec.database} is not ready", delay=3600)  # a change ends the wait
     group = sql.Named(database.admin, models.group_name(namespace, name))
     claim(group)
-    group.run(sql.GRANT, inside=database.name, role=spec.role)
+    group.run(sql.GRANT_NEW_TABLES, sql.AWAIT_MIGRATION, sql.GRANT, inside=database.name, role=spec.role)
 
 
 @hookop.on.delete(models.GRANTS, **CLEANUP)

@@ -28,11 +28,24 @@ LOCK_OUT = """
 """
 DROP_DATABASE = "DROP DATABASE IF EXISTS {name} WITH (FORCE)"
 DROP_ROLE = "DROP ROLE IF EXISTS {name}"
+# Grants take turns by an advisory lock, as PostgreSQL fails one of two changes to the same privileges.
+GRANT_NEW_TABLES = """
+    SELECT pg_advisory_xact_lock(0);
+    ALTER DEFAULT PRIVILEGES FOR ROLE {inside} IN SCHEMA public GRANT SELECT ON TABLES TO {name}
+"""
+# A table that is made but not yet committed is neither new nor there. Its maker holds a lock on the schema.
+AWAIT_MIGRATION = """
+    DO $$ BEGIN
+        WHILE EXISTS (
+            SELECT FROM pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
+            WHERE classid = 'pg_namespace'::regclass AND objid = 'public'::regnamespace
+        ) LOOP PERFORM pg_sleep(0.1); END LOOP;
+    END $$
+"""
 GRANT = """
-    SELECT pg_advisory_xact_lock(0);  -- PostgreSQL fails one of two changes to the same privileges
-    GRANT CONNECT ON DATABASE {inside} TO {name};
+    SELECT pg_advisory_xact_lock(0);
     GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name};
-    ALTER DEFAULT PRIVILEGES FOR ROLE {inside} IN SCHEMA public GRANT SELECT ON TABLES TO {name};
+    GRANT CONNECT ON DATABASE {inside} TO {name};
     GRANT {name} TO {role}
 """
 REVOKE = "SELECT pg_advisory_xact_lock(0); DROP OWNED BY {name}; DROP ROLE {name}"

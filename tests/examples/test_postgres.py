@@ -179,6 +179,18 @@ def test_a_grant_waits_for_its_database_and_is_revoked_with_the_last_of_its_like
     assert on_server(postgres, cluster.namespace) == ({app["dbname"]}, {app["user"]})
 
 
+def test_a_grant_covers_a_table_whose_migration_was_under_way(start, cluster, postgres, analyst):
+    start()
+    cluster.create(DATABASES, "orders", spec=SPEC)
+    app = login_in(cluster, cluster.wait_for("jobs", "orders"))
+    with postgres.connect(**app) as migration, migration.transaction():
+        migration.execute(SCHEMA)
+        grant(cluster, analyst)
+        wait_until(lambda: "PgSleep" in postgres.run("SELECT wait_event FROM pg_stat_activity"), "the Grant to wait")
+    cluster.wait_converged(GRANTS, "reports")
+    assert items(postgres, app | analyst) == []
+
+
 def test_a_rotated_admin_secret_is_used_at_once(start, cluster, postgres, caplog):
     caplog.set_level("DEBUG", "hookop")
     start()

@@ -39,10 +39,9 @@ class Postgres:
             data = f"--pgdata={folder / 'data'}"
             options = [f"--username={self.user}", f"--pwfile={folder / 'password'}", "--auth=scram-sha-256"]
             initdb = [*as_user, programs / "initdb", data, *options, "--no-sync", "--no-locale", "--encoding=UTF8"]
-            subprocess.run([*initdb, *(f"--set={each}" for each in SETTINGS)], cwd=folder, check=True)
-            self._processes.start(
-                "postgres", [*as_user, programs / "postgres", "-D", folder / "data", f"-p{self.port}"]
-            )
+            subprocess.run(initdb, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+            settings = [f"--{each}" for each in (*SETTINGS, f"port={self.port}")]
+            self._processes.start("postgres", [*as_user, programs / "postgres", "-D", folder / "data", *settings])
             # Unlike a kill, this waits for the server's own children, and frees its shared memory.
             stack.callback(subprocess.run, [*as_user, programs / "pg_ctl", data, "stop", "-m", "immediate"], cwd=folder)
             wait_until(self._answers, "PostgreSQL to start")
