@@ -172,8 +172,11 @@ def test_a_grant_waits_for_its_database_and_is_revoked_with_the_last_of_its_like
     cluster.delete(GRANTS, "reports")
     cluster.wait_gone(GRANTS, "reports")
     assert items(postgres, reader) == ["tea"]
-    cluster.delete(GRANTS, "audits")
-    cluster.wait_gone(GRANTS, "audits")
+    with postgres.connect(**reader) as session:
+        cluster.delete(GRANTS, "audits")
+        cluster.wait_gone(GRANTS, "audits")
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            session.execute("SELECT name FROM items")
     with pytest.raises(psycopg.OperationalError, match="permission denied for database"):
         items(postgres, reader)
     assert on_server(postgres, cluster.namespace) == ({app["dbname"]}, {app["user"]})
@@ -191,12 +194,16 @@ def test_a_grant_covers_a_table_whose_migration_was_under_way(start, cluster, po
     assert items(postgres, app | analyst) == []
 
 
-def test_a_rotated_admin_secret_is_used_at_once(start, cluster, postgres, caplog):
+def test_a_rotated_admin_secret_is_used_at_once(start, cluster, postgres, analyst, caplog):
     caplog.set_level("DEBUG", "hookop")
     start()
     app = shop(cluster, postgres)
+    grant(cluster, analyst)
+    cluster.wait_converged(GRANTS, "reports")
+    group = Identifier(f"grant_{cluster.namespace}_reports")
     old, new = postgres.password, secrets.token_urlsafe()
-    # Only a new run of `provision` lets the application in again.
+    # Only new runs of the handlers let the application and the analyst in again.
+    postgres.run(SQL("REVOKE {} FROM {}").format(group, Identifier(analyst["user"])))
     postgres.run(SQL("ALTER ROLE {} NOLOGIN").format(Identifier(app["user"])))
     postgres.change_password(new)
     cluster.create(DATABASES, "carts", spec=SPEC)
@@ -204,7 +211,8 @@ def test_a_rotated_admin_secret_is_used_at_once(start, cluster, postgres, caplog
 
     write_admin_secret(cluster, postgres)
     cluster.wait_converged(DATABASES, "orders")
-    assert items(postgres, app) == ["tea"]
+    cluster.wait_converged(GRANTS, "reports")
+    assert items(postgres, app) == items(postgres, app | analyst) == ["tea"]
     carts = bring_up(cluster, postgres, "carts")
     assert_kept_secret(cluster, postgres, caplog.text, old, new, app["password"], carts["password"])
 
