@@ -28,7 +28,7 @@ def login(name, children):
 @hookop.on.change(models.DATABASES, related={"secrets": lambda name: [ADMIN, f"{name}-login"]}, every=EVERY, limit=4)
 def provision(namespace, name, related):
     password = read(related, f"{name}-login")["password"]
-    database = sql.Named(read(related, "admin"), models.database_name(namespace, name))
+    database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     claim(database)
     if not database.find().oid:
         database.run(sql.CREATE_DATABASE)
@@ -45,7 +45,7 @@ def workloads(name, spec: models.DatabaseSpec, status):
 
 @hookop.on.delete(models.DATABASES, **CLEANUP, limit=2)
 def dump(namespace, name, uid, related):
-    database = sql.Named(read(related, "admin"), models.database_name(namespace, name))
+    database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     if database.find().oid:
         database.run(sql.LOCK_OUT)  # or what is written after the dump would be lost
         command = ["pg_dump", "--format=custom", f"--file={os.environ['DUMPS']}/{database.name}.{uid}", database.name]
@@ -56,7 +56,7 @@ def dump(namespace, name, uid, related):
 
 @hookop.on.delete(models.DATABASES, **CLEANUP, after=[dump])
 def drop(namespace, name, related):
-    database = sql.Named(read(related, "admin"), models.database_name(namespace, name))
+    database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     if not database.find().foreign:
         database.run(sql.DROP_DATABASE, sql.DROP_ROLE)
 
@@ -67,7 +67,7 @@ def its_database(spec):
 
 @hookop.on.change(models.GRANTS, related={"secrets": lambda: ADMIN, models.DATABASES: its_database})
 def grant(namespace, name, spec: models.GrantSpec, related):
-    database = sql.Named(read(related, "admin"), models.database_name(namespace, spec.database))
+    database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, spec.database))
     if spec.database not in related[models.DATABASES] or not database.find().oid:
         raise hookop.TemporaryError(f"the Database {spec.database} is not ready", delay=3600)  # a change ends the wait
     group = sql.Named(database.admin, models.group_name(namespace, name))
@@ -77,18 +77,16 @@ def grant(namespace, name, spec: models.GrantSpec, related):
 
 @hookop.on.delete(models.GRANTS, **CLEANUP)
 def revoke(namespace, name, spec: models.GrantSpec, related):
-    database = sql.Named(read(related, "admin"), models.database_name(namespace, spec.database))
+    database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, spec.database))
     group = sql.Named(database.admin, models.group_name(namespace, name))
     if group.find().role:
         group.run(sql.REVOKE, inside=database.name if database.find().oid else sql.MAINTENANCE)
 
 
 def read(related, name):
-    # By name, as the admin Secret's key has its namespace in it only for objects in other namespaces.
-    for secret in related["secrets"].values():
-        if secret["metadata"]["name"] == name:
-            return models.decoded(secret)
-    raise hookop.TemporaryError(f"there is no Secret {name}", delay=3600)
+    if name not in related["secrets"]:
+        raise hookop.TemporaryError(f"there is no Secret {name}", delay=3600)
+    return models.decoded(related["secrets"][name])
 
 
 def claim(named):

@@ -1,6 +1,7 @@
 """The plan for an object that is being deleted."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from hookop.core.declarations import Reason
 from hookop.core.planner import H, Plan, Planner, Run, in_order
@@ -17,7 +18,7 @@ class CleanupPlanner(Planner[H]):
         records = dict(self.progress.deletion)
         if not any(record.attempts.state is State.SUCCEEDED for record in records.values()):
             self._consider_resumes()  # rule 10
-        for handler in in_order(self._declared(Reason.DELETE), lambda handler: handler.cleanup_depends):
+        for handler in in_order(self._declared(Reason.DELETE), attrgetter("cleanup_depends")):
             if record := self._consider_cleanup(handler, records.get(handler.id)):
                 records[handler.id] = record
         if records or self.plan.runs or self.stored:

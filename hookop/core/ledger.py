@@ -43,11 +43,13 @@ class Ledger:
         }
 
     def record(self, run: Run[Any]) -> Record:
-        return self._book_of(run)[run.handler.id]
+        return self._book(run.reason, repeat=run.repeat)[run.handler.id]
 
     def note_sub(self, run: Run[Any], sub_id: str, attempts: Attempts) -> None:
         record = self.record(run)
-        self._book_of(run)[run.handler.id] = replace(record, subs={**record.subs, sub_id: attempts})
+        self._book(run.reason, repeat=run.repeat)[run.handler.id] = replace(
+            record, subs={**record.subs, sub_id: attempts}
+        )
 
     def note(self, run: Run[Any], attempts: Attempts) -> None:
         record = self.record(run)
@@ -63,7 +65,7 @@ class Ledger:
                 self._bases[record.base] = self._snapshot.base(run.view)
         else:
             record = replace(record, attempts=attempts)
-        self._book_of(run)[run.handler.id] = record
+        self._book(run.reason, repeat=run.repeat)[run.handler.id] = record
         if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
             self._resumed.update(self._plan.resumes)
         elif attempts.unfinished or (run.reason is Reason.RESUME and record.troubled):
@@ -85,7 +87,7 @@ class Ledger:
 
     def retract(self, run: Run[Any], planned: Record, attempts: Attempts) -> None:
         """Take back an outcome whose result or patch the API server would not store."""
-        self._book_of(run)[run.handler.id] = planned
+        self._book(run.reason, repeat=run.repeat)[run.handler.id] = planned
         self.note(run, attempts)
 
     def expect_echo(self, patched: Snapshot) -> None:
@@ -138,10 +140,9 @@ class Ledger:
         book = self._book(reason)
         return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
 
-    def _book_of(self, run: Run[Any]) -> dict[str, Record]:
-        return self._repeating if run.repeat else self._book(run.reason)
-
-    def _book(self, reason: Reason) -> dict[str, Record]:
+    def _book(self, reason: Reason, *, repeat: bool = False) -> dict[str, Record]:
+        if repeat:
+            return self._repeating
         return (
             self._deletion if reason is Reason.DELETE else self._resuming if reason is Reason.RESUME else self._handlers
         )

@@ -5,6 +5,7 @@ The rules are numbered as in docs/promise.md.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from hookop.core.baseline import Baseline
@@ -46,7 +47,7 @@ class _LifePlanner(Planner[H]):
         self.records = dict(self.progress.handlers)
         self.bases = {**self.progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)}
 
-        ordered = in_order(self.handlers, lambda handler: handler.depends)
+        ordered = in_order(self.handlers, attrgetter("depends"))
         for handler in ordered:
             if handler.id in self.records:
                 if handler.depends or self.records[handler.id].inputs:
@@ -100,8 +101,8 @@ class _LifePlanner(Planner[H]):
             self.records[handler.id] = replace(record, inputs=that_count)
 
     def _consider_creation(self, handler: H) -> None:
-        record, view = self.records[handler.id], self._view(handler)
-        if record.creation_owed(view):
+        record = self.records[handler.id]
+        if record.owes_create and record.creation_owed(self._view(handler)):
             self.plan.settled = False
             return self._ask_filters(handler, Reason.CREATE)
         if record.owes_create and self.filters.select(handler, Reason.CREATE, None):
@@ -145,7 +146,7 @@ class _LifePlanner(Planner[H]):
     def _schedule(self, handler: H, reason: Reason, old: Any) -> None:
         record, view = self.records[handler.id], self._view(handler)
         self.claimed.add(handler.id)
-        if not self._is_held(handler, reason) and self._is_due(handler, reason, record, view):
+        if not (handler.depends and self._is_held(handler, reason)) and self._is_due(handler, reason, record, view):
             self._mark(handler, reason)
             cause = None if record.attempts.failures else self.records[handler.id].cause
             self.plan.runs.append(Run(handler, reason, view, old, cause=cause))
@@ -200,7 +201,7 @@ class _LifePlanner(Planner[H]):
         """Rule 5: what creation or a resume does on a later snapshot, update handlers must be able to undo."""
         running = {run.handler.id: run.reason for run in self.plan.runs}
         creating = Reason.CREATE in running.values()
-        for handler in self._declared(Reason.UPDATE):
+        for handler in self._declared(Reason.UPDATE) if creating or Reason.RESUME in running.values() else ():
             reason = running.get(handler.id)
             exposed = reason is Reason.RESUME or (creating and reason is None)
             record, view = self.records[handler.id], self._view(handler)

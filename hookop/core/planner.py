@@ -68,8 +68,10 @@ class Plan(Generic[H]):
     """A handler waits for related objects that were not fetched."""
 
 
-def in_order(handlers: Sequence[H], depends: Callable[[H], Dependencies | None]) -> list[H]:
+def in_order(handlers: Sequence[H], depends: Callable[[H], Dependencies | None]) -> Sequence[H]:
     """None before one that it waits for, which always waits for fewer."""
+    if not any(map(depends, handlers)):
+        return handlers
     return sorted(handlers, key=lambda handler: len(found.waits_for) if (found := depends(handler)) else 0)
 
 

@@ -229,12 +229,12 @@ def _record(record: Object) -> Record:
         attempts=load_attempts(record),
         base=optional(record.get("base"), str),
         owes_create=typed(record.get("owesCreate", False), bool),
-        echo=optional(record.get("echo"), str),
+        echo=optional(record["echo"], str) if "echo" in record else None,
         skipped=_skip(record) if record.get("skipped") is not None else None,
         tried=strings(record["tried"]) if "tried" in record else (),
         subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
         inputs=Inputs.load(record["inputs"]) if "inputs" in record else None,
-        cause=optional(record.get("cause"), str),
+        cause=optional(record["cause"], str) if "cause" in record else None,
     )
 
 
@@ -247,10 +247,10 @@ def load_attempts(attempts: Object) -> Attempts:
     return Attempts(
         state=State(typed(attempts["state"], str)),
         failures=count(attempts.get("failures", 0)),
-        started=_moment(attempts.get("started")),
+        started=_moment(attempts["started"]) if "started" in attempts else None,
         ended=_moment(attempts.get("ended")),
-        due=_moment(attempts.get("due")),
-        error=optional(attempts.get("error"), str),
+        due=_moment(attempts["due"]) if "due" in attempts else None,
+        error=optional(attempts["error"], str) if "error" in attempts else None,
     )
 
 

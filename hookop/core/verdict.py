@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from hookop.core import pause, storage
 from hookop.core.annotations import Identity, Rerun
@@ -69,7 +70,8 @@ def _of_progress(
     if unseen:
         progress = triggered(progress, unseen)
     shown, inputs = _shown(snapshot, progress), None
-    if any(each.inputs for each in shown.values()) or any(h.depends or h.cleanup_depends for h in declared or ()):
+    depends = attrgetter("cleanup_depends" if snapshot.terminating else "depends")
+    if any(map(attrgetter("inputs"), shown.values())) or any(map(depends, declared or ())):
         inputs = InputCheck(snapshot, progress, declared, known or Knowledge())
     handlers = tuple(
         _handler(

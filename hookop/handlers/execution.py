@@ -267,7 +267,8 @@ class Call(Arguments):
             if attempts.state is State.SUCCEEDED:
                 level, news = logging.WARNING, "Failed, which is ignored"
             elif attempts.due is not None:
-                level, news = logging.WARNING, f"Next try in {max(0.0, attempts.due - self.executor.clock()):.3g}s"
+                seconds = float(f"{max(0.0, attempts.due - self.executor.clock()):.3g}")
+                level, news = logging.WARNING, f"Next try in {seconds:.9g}s"
             level = logging.ERROR if failure.unexpected and attempts.error else level
             news = news if self.target else f"The {self.reason} handler {self.id!r}: {news}"  # for any log format
             traceback = failure.error if failure.unexpected else None

@@ -108,11 +108,30 @@ class Picker:
         return choice
 
 
+class _Found(dict[str, Body]):
+    """An object beside the parent is listed by its name, and also answers to `namespace/name` as any other does."""
+
+    def __init__(self, namespace: str | None) -> None:
+        self._prefix = f"{namespace}/"
+
+    def __getitem__(self, name: str) -> Body:
+        return super().__getitem__(self._short(name))
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(self._short(name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(self._short(name), default)
+
+    def _short(self, name: Any) -> Any:
+        return name.removeprefix(self._prefix) if isinstance(name, str) else name
+
+
 def related_argument(
     parent: Object, words: Iterable[str], choices: Sequence[Choice], bodies: Sequence[Object]
 ) -> dict[str, dict[str, Body]]:
     """Copies of those of `bodies` that were picked, by the word for their kind and then by name."""
-    found: dict[str, dict[str, Body]] = {word: {} for word in words}
+    found: dict[str, dict[str, Body]] = {word: _Found(parent["metadata"].get("namespace")) for word in words}
     for body in bodies:
         for word in {each.word for each in choices if each.selects(body)}:
             found[word][name_under(parent, body)] = Body(copy_of(without_bookkeeping(body)))

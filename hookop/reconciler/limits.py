@@ -36,6 +36,10 @@ class Limits:
         self._clock = clock
         self._slots: dict[tuple[int, int], _Slots] = {}
 
+    def __bool__(self) -> bool:
+        """Whether any run has had a limit."""
+        return bool(self._slots)
+
     def admit(
         self, runs: Sequence[Run[Handler]], matcher: Matcher, wake: Callable[[], None]
     ) -> tuple[list[Run[Handler]], float | None]:

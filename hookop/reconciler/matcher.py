@@ -79,7 +79,7 @@ class Matcher:
 
     def chosen(self, handler: Handler, reason: Reason) -> tuple[Declaration, BaseException | None]:
         """The decorator whose options apply to a planned run, and what its filters or its `related=` raised."""
-        declaration, related = self._selected[handler.id, reason][0], self.related(handler, reason)
+        declaration, related = self._selected[handler.id, reason][0], self._fetched and self.related(handler, reason)
         return declaration, self._errors.get(declaration) or (related.error if related else None)
 
     def _undecided(self, handler: Handler, reason: Reason) -> list[Declaration]:

@@ -46,7 +46,7 @@ class Pass:
         wake: Callable[[], None],
         *,
         backlog: bool,
-        on_run_end: Callable[[str], None],
+        on_run_end: Callable[[str], None] | None,
     ) -> None:
         self.executor, self.target, self.matcher = matcher.executor, matcher.target, matcher
         self.snapshot: Snapshot = matcher.snapshot
@@ -116,7 +116,8 @@ class Pass:
                     logger = self.target.logger(handler=run.handler.id, seq=run.view.seq, outcome="cancelled")
                     logger.warning("Cancelled: its grace period is over")
                     raise
-                self._on_run_end(run.handler.id)
+                if self._on_run_end:
+                    self._on_run_end(run.handler.id)
                 if self.patched_paths:
                     self.ledger.expect_echo(self.snapshot.with_body(self.patched))
             self._summarize()

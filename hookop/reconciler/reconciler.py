@@ -102,13 +102,13 @@ class Reconciler(Part):
         client, name = self._client if self._execution.reread_status else None, _name_of(matcher.snapshot)
         wake, uid = partial(self.wake, matcher.target.resource, request.object), matcher.snapshot.uid
         backlog = state.is_as_found(matcher.snapshot) or all(run.repeat or run.cause for run in planned.runs)
-        release, check = partial(self.limits.release, uid), request.report.check_patch
+        release, check = partial(self.limits.release, uid) if self.limits else None, request.report.check_patch
         pass_ = Pass(planned, matcher, state.outbox, check, client, wake, backlog=backlog, on_run_end=release)
         state.pass_ = self.passes[name] = pass_
 
         def ended(_: object) -> None:
-            for run in planned.runs:
-                release(run.handler.id)
+            for run in planned.runs if release else ():
+                self.limits.release(uid, run.handler.id)
             self.passes.pop(name).moved_on()
 
         pass_.task.add_done_callback(ended)

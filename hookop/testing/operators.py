@@ -25,6 +25,9 @@ from hookop.testing.waiting import wait_until
 
 Handlers = OperatorRegistry | str | os.PathLike[str]
 
+_folders: list[Path] = []
+"""Those that were put on `sys.path` for a file of handlers."""
+
 
 class _Options(Flags, total=False):
     namespaces: Sequence[str]
@@ -116,9 +119,23 @@ class RunningOperator:
                 self._cluster.delete(kind.name, name)
 
 
+def _put_first(folder: Path) -> None:
+    """Of the operators that one process tests, each must import its own neighbours, whatever they are named."""
+    others = [each for each in _folders if each != folder]
+    for name, module in list(sys.modules.items()) if others else ():
+        top, path = name.partition(".")[0], Path(getattr(module, "__file__", None) or "")
+        homes = [each for each in others if path.is_relative_to(each / top) or path == each / f"{top}.py"]
+        if homes and ((folder / f"{top}.py").exists() or (folder / top).is_dir()):
+            del sys.modules[name]
+    if str(folder) not in sys.path or folder in _folders:  # else it is the tests' own, and stays where it is
+        _folders[:] = [folder, *others]
+        sys.path[:] = [*(each for each in sys.path if Path(each) not in _folders), *map(str, _folders)]
+
+
 def _registry_of(file: Path) -> OperatorRegistry:
     before, registry = registries.get_default_registry(), OperatorRegistry()
     registries.set_default_registry(registry)
+    _put_first(file.resolve().parent)
     imported = set(sys.modules)
     try:
         load([file], again=True)

@@ -123,3 +123,15 @@ def test_an_operators_own_tests_need_nothing_but_the_fixtures(tmp_path):
         (tmp_path / name).write_bytes((EXAMPLES / "databases" / name).read_bytes())
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout
+
+
+def test_two_operators_in_one_test_run_each_import_their_own_neighbours(cluster, run_operator, tmp_path):
+    for name in "ab":
+        (folder := tmp_path / name).mkdir()
+        (folder / "own_shapes.py").write_text(f"NAME = {name!r}")
+        lines = ["import hookop, own_shapes", "hookop.on.create('widgets', id='from')(lambda: own_shapes.NAME)"]
+        (folder / "own_handlers.py").write_text("\n".join(lines))
+    for number, name in enumerate("aba"):
+        cluster.create("widgets", f"w{number}")
+        run_operator(tmp_path / name / "own_handlers.py", webhook=False).stop()
+        assert cluster.get("widgets", f"w{number}")["status"] == {"from": name}

@@ -53,6 +53,18 @@ def test_it_runs_when_what_it_picks_comes_changes_or_goes_and_for_nothing_else(
     assert writes[1:] == [2, 2, 2, 0, 1, 0, 0, 0]
 
 
+def test_an_object_in_the_same_namespace_answers_to_its_full_name_too(cluster, registry, run_operator):
+    @hookop.on.change("widgets", id="read", related=BY_NAME)
+    def read(related, namespace):
+        found, name = related["secrets"], f"{namespace}/admin"
+        return [list(found), name in found, found[name] is found.get(name) is found["admin"], "other/admin" in found]
+
+    secret(cluster, "admin", "1")
+    cluster.create("widgets", "w", spec={"secret": "admin"})
+    run_operator(registry)
+    assert cluster.wait_converged("widgets", "w")["status"]["read"] == [["admin"], True, True, False]
+
+
 def test_a_rotation_while_the_operator_is_down_shows_at_once_and_is_named(cluster, registry, run_operator, reader):
     secret(cluster, "admin", "1")
     cluster.create("widgets", "w", spec={"secret": "admin"})
@@ -112,14 +124,14 @@ def test_a_handler_on_one_field_follows_an_edit_to_what_it_picks_by(cluster, reg
 
 
 def test_a_picked_field_ends_a_wait_and_revives_a_failure_and_other_fields_do_not(
-    cluster, registry, run_operator, calls
+    cluster, registry, run_operator, calls, caplog
 ):
     @hookop.on.change("widgets", id="grant", related={"gadgets": lambda: {"names": ["g"], "field": "status.phase"}})
     def grant(related):
         calls.add("grant")
         phase = related["gadgets"]["g"].status.get("phase")
         if phase != "ready":
-            raise hookop.PermanentError(phase) if phase else hookop.TemporaryError("not yet", delay=600)
+            raise hookop.PermanentError(phase) if phase else hookop.TemporaryError("not yet", delay=3600)
 
     def set_status(**status):
         cluster.patch("gadgets", "g", status=status)
@@ -128,6 +140,7 @@ def test_a_picked_field_ends_a_wait_and_revives_a_failure_and_other_fields_do_no
     cluster.create("widgets", "w")
     run_operator(registry)
     wait_for_state(cluster, "grant", "retrying")
+    assert logged(caplog, "not yet") == "Next try in 3600s: not yet"
     set_status(phase="broken")
     wait_for_state(cluster, "grant", "failed")
     set_status(phase="ready")
