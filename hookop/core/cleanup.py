@@ -1,15 +1,21 @@
 """The plan for an object that is being deleted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from hookop.core.declarations import Reason
-from hookop.core.planner import H, Plan, Planner, Run, in_order
+from hookop.core.declarations import Filters, Reason
+from hookop.core.planner import H, Plan, Planner, Run, Situation, in_order
 from hookop.core.progress import Record, State
 from hookop.core.records import attempting, input_news, refreshed
 
 
 class CleanupPlanner(Planner[H]):
+    def __init__(self, situation: Situation, handlers: Sequence[H], filters: Filters) -> None:
+        super().__init__(situation, handlers, filters)
+        self.gated: set[str] = set()
+        """Those that a filter on status leaves out for now."""
+
     def make(self) -> Plan[H]:
         """Rule 9. An attempt needs no mark here: no edit can take a deletion back."""
         if self.stored is None and not self.situation.has_finalizer:
@@ -18,7 +24,15 @@ class CleanupPlanner(Planner[H]):
         records = dict(self.progress.deletion)
         if not any(record.attempts.state is State.SUCCEEDED for record in records.values()):
             self._consider_resumes()  # rule 10
+        last = []
         for handler in in_order(self._declared(Reason.DELETE), attrgetter("cleanup_depends")):
+            if handler.cleanup_depends and self.gated.intersection(handler.cleanup_depends.waits_for):
+                last.append(handler)
+            elif record := self._consider_cleanup(handler, records.get(handler.id)):
+                records[handler.id] = record
+        for handler in last:
+            if self.plan.involved:  # what those store may let in one that it comes after
+                self.claimed |= self.gated
             if record := self._consider_cleanup(handler, records.get(handler.id)):
                 records[handler.id] = record
         if records or self.plan.runs or self.stored:
@@ -38,8 +52,8 @@ class CleanupPlanner(Planner[H]):
             return replace(record, inputs=inputs)
         if not self.filters.select(handler, Reason.DELETE, view.value):
             self.plan.held_back = True
-            if self.plan.involved and self.filters.read_status(handler, Reason.DELETE):
-                self.claimed.add(handler.id)  # it may yet come, so those after it wait
+            if self.filters.read_status(handler, Reason.DELETE):
+                self.gated.add(handler.id)
             return None
         self.plan.needs_finalizer = True
         self.claimed.add(handler.id)
@@ -51,5 +65,6 @@ class CleanupPlanner(Planner[H]):
             record = attempting(record, view)
             # Rule 6: a function that also resumes is called once.
             self.plan.runs = [run for run in self.plan.runs if run.handler is not handler]
-            self.plan.runs.append(Run(handler, Reason.DELETE, view, view.value))
+            cause = None if record.attempts.failures else record.cause
+            self.plan.runs.append(Run(handler, Reason.DELETE, view, view.value, cause=cause))
         return record and replace(record, inputs=inputs)

@@ -73,7 +73,11 @@ class Declared(Protocol):
 
     @property
     def catches_up(self) -> bool:
-        """`on.change`: it is owed to objects that are older than it."""
+        """It is owed to objects that are older than it: it is an `on.change`, has `every=`, or is waited for."""
+
+    @property
+    def precedes_updates(self) -> bool:
+        """It runs at creation, and not as an `on.change`."""
 
     @property
     def eager(self) -> bool:

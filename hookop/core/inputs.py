@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hookop.core.baseline import digest
 from hookop.core.basis import Basis
 from hookop.core.codec import optional, present, strings, typed
-from hookop.core.documents import Object, lookup
+from hookop.core.documents import Object
 from hookop.core.picks import Pick, dump_picks, load_picks
 from hookop.core.snapshot import Snapshot
 
@@ -65,4 +65,7 @@ NO_INPUTS = Inputs()
 
 
 def result_digests(snapshot: Snapshot, ids: Iterable[str]) -> dict[str, str]:
-    return {key: digest(snapshot.uid, lookup(snapshot.body, ("status", key))) for key in ids}
+    """Of each handler's result, with those of its sub-handlers."""
+    status = found if isinstance(found := snapshot.body.get("status"), dict) else {}
+    results = {each: {k: v for k, v in status.items() if f"{k}/".startswith(f"{each}/")} for each in ids}
+    return {each: digest(snapshot.uid, found) for each, found in results.items()}

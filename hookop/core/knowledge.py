@@ -55,6 +55,16 @@ def picks_to_check(snapshot: Snapshot) -> list[Pick]:
     return []
 
 
+def recorded_picks(snapshot: Snapshot) -> list[Pick]:
+    """All by which the object's handlers last got their related objects."""
+    picks = list(synced.related) if (synced := SyncStatus.on(snapshot)) else []
+    with contextlib.suppress(storage.UnreadableProgressError):
+        if stored := storage.load_own(snapshot.progress_text, snapshot.uid):
+            for record in (*stored.progress.handlers.values(), *stored.progress.deletion.values()):
+                picks += (record.inputs.related or ()) if record.inputs else ()
+    return picks
+
+
 def _recorded(snapshot: Snapshot) -> Iterator[Mapping[Pick, str]]:
     if stored := storage.load_own(snapshot.progress_text, snapshot.uid):
         for key, record in (stored.progress.deletion if snapshot.terminating else stored.progress.handlers).items():

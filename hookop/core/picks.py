@@ -138,8 +138,7 @@ def _of_related(body: Object, field: Path | None) -> str:
         return digest(metadata["uid"], standing)
     if field is None:
         return digest(metadata["uid"], [essence(body), steady_status(body), standing])
-    value = steady_status(body) if field == ("status",) else steady(body, field, scope(body, field))
-    return digest(metadata["uid"], value)
+    return digest(metadata["uid"], steady(body, field, scope(body, field)))
 
 
 def _of_child(body: Object, identity: Identity) -> str:

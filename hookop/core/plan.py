@@ -78,8 +78,10 @@ class _LifePlanner(Planner[H]):
             self.plan.store_first = True
         if self.plan.store_first:
             self.plan.runs = []
-        elif not self.plan.runs:
-            self._consider_repeats(ordered)
+            return self.plan
+        self._consider_repeats(ordered)
+        if not self.plan.runs:
+            self.plan.runs, self.plan.repeats = self.plan.repeats, []
         elif len(self.plan.runs) > 1:
             order = {handler.id: place for place, handler in enumerate(self.handlers)}
             self.plan.runs.sort(key=lambda run: order[run.handler.id])
@@ -90,7 +92,9 @@ class _LifePlanner(Planner[H]):
         record, view, inputs = self.records[handler.id], self._view(handler), None
         if depends := handler.depends:
             if record.attempts.state is State.IDLE and not record.owes_create:  # a first result is no change to it
-                depends = replace(depends, after=tuple(k for k in depends.after if not self.records[k].owes_create))
+                known = record.inputs.results if record.inputs else {}
+                given = (key for key in depends.after if key in known or not self.records[key].owes_create)
+                depends = replace(depends, after=tuple(given))
             inputs = self._inputs(handler, depends, Reason.UPDATE)
         self.as_found[handler.id], that_count = record, inputs and counted(record, view, inputs)
         if inputs and (news := input_news(record, that_count, created=self.progress.created)):
@@ -139,8 +143,10 @@ class _LifePlanner(Planner[H]):
                     return self._schedule(handler, reason, value(base) if key == UNKNOWN_VALUE else old)
         if selected:
             return self._pass_over(handler)
-        # No write for each change to inputs that it does not act on. The skip tells a reader all that counts.
-        self.records[handler.id] = self.as_found.get(handler.id, record)
+        # Once it is stored as owed, no write for each further change to inputs that it does not act on.
+        found = self.as_found.get(handler.id, record)
+        owed = found.attempts.unfinished or (found.owes_create and found.attempts.state is State.IDLE)
+        self.records[handler.id] = found if owed or handler.id not in self.outdated else record
         return self._skip(handler)
 
     def _schedule(self, handler: H, reason: Reason, old: Any) -> None:
@@ -160,9 +166,10 @@ class _LifePlanner(Planner[H]):
             return False
         self.held.add(handler.id)
         self.plan.pick_again |= unfetched
-        # Creation does not wait for what may never come, as it does not for a failed or skipped handler.
+        self.plan.has_waiting = True
+        # Updates do not wait for an `on.change` that may never come, as they do not for a failed or skipped one.
         coming = {key for keys in self.plan.involved.values() for key in keys}
-        if reason is Reason.CREATE and coming.issuperset(awaited):
+        if reason is Reason.CREATE and (handler.precedes_updates or coming.issuperset(awaited)):
             self.plan.involved.setdefault(reason, []).append(handler.id)
         return True
 
@@ -176,7 +183,6 @@ class _LifePlanner(Planner[H]):
         return [*filter(holds_up, handler.depends.waits_for)] if handler.depends else []
 
     def _consider_repeats(self, ordered: Sequence[H]) -> None:
-        """Only when nothing else runs, so that no handler is given a result that is about to change."""
         situation, busy = self.situation, self.claimed | self.unfetched
         for handler in ordered:
             if not (handler.depends and handler.depends.every and handler.id in self.records):
@@ -192,10 +198,10 @@ class _LifePlanner(Planner[H]):
             reason, old = (Reason.UPDATE, view.value) if record.base else (Reason.CREATE, None)
             if self._awaited(handler) or (record.base and record.has_news(view)):
                 continue
-            if any(run.handler.id in handler.depends.waits_for for run in self.plan.runs):
+            if any(run.handler.id in handler.depends.waits_for for run in self.plan.repeats):
                 continue
             if self.filters.select(handler, reason, old) and self.filters.accept(handler, reason, old):
-                self.plan.runs.append(Run(handler, reason, view, old, repeat=True))
+                self.plan.repeats.append(Run(handler, reason, view, old, repeat=True))
 
     def _protect_bystanders(self) -> None:
         """Rule 5: what creation or a resume does on a later snapshot, update handlers must be able to undo."""

@@ -54,6 +54,8 @@ class Plan(Generic[H]):
     """What to store; the handlers in `runs` are unfinished in it."""
     resumes: dict[str, Record | None]
     runs: list[Run[H]] = field(default_factory=list)
+    repeats: list[Run[H]] = field(default_factory=list)
+    """Due too, but only for a pass with none of `runs`: no handler is given a result that is about to change."""
     store_first: bool = False
     """Nothing may run until `progress` and the finalizer are stored. Then plan again."""
     needs_finalizer: bool = False
@@ -64,6 +66,8 @@ class Plan(Generic[H]):
     """A delete handler's filters leave it out, and what this pass stores may let it in."""
     settled: bool = True
     """No stored handler is behind, whether or not its filters match."""
+    has_waiting: bool = False
+    """A handler is due in a later pass."""
     pick_again: bool = False
     """A handler waits for related objects that were not fetched."""
 
@@ -123,6 +127,8 @@ class Planner(Generic[H]):
                 record = shown
             elif not self.filters.select(handler, Reason.RESUME, view.value):
                 continue
+            elif self._awaited(handler):
+                record = shown
             elif (
                 handler.depends
                 and handler.depends.has_related
@@ -134,6 +140,10 @@ class Planner(Generic[H]):
                 self.plan.runs.append(Run(handler, Reason.RESUME, view, view.value))
             if record and (shown or record.troubled or handler.id in self.asked_to_resume):
                 self.resumes[handler.id] = record
+
+    def _awaited(self, handler: H) -> list[str]:
+        """Those that hold it up for now."""
+        return []
 
     def _is_due(self, handler: H, reason: Reason, record: Record | None, view: View) -> bool:
         """Rule 4. Whoever is not due now leaves a time to wake at, so nothing unfinished is forgotten."""

@@ -126,6 +126,8 @@ def _newcomer(snapshot: Snapshot, progress: Progress, handler: Declared, leaving
     view, earlier = snapshot.view(handler.path, handler.id), progress.dropped.get(handler.id)
     if earlier and earlier.path == handler.path:
         record = _redeclared(handler, earlier)
+        if handler.depends and handler.depends.every:  # repeats follow a success, and none is on record
+            record = replace(record, attempts=Attempts())
     else:
         record = _first_record(handler, view, progress.created)
     if Reason.CREATE in handler.reasons and any(other.owes_create for other in leaving.values()):
@@ -154,7 +156,7 @@ def _first_record(handler: Declared, view: View, created: bool) -> Record:
         # A counter without a value: the field was set, and a lost attempt may have acted on it.
         owes_create = (handler.catches_up or not created) and (view.value is not None or view.seq > 0)
     else:
-        owes_create = Reason.CREATE in handler.reasons and (follows or not created)
+        owes_create = Reason.CREATE in handler.reasons and (follows or handler.catches_up or not created)
     base = view.digest if follows else None
     return Record(path=view.path, seq=view.seq, digest=view.digest, attempts=IDLE, base=base, owes_create=owes_create)
 
@@ -187,4 +189,6 @@ def _redeclared(handler: Declared, record: Record) -> Record:
         return record if record.base else replace(record, base=record.digest)
     if record.base:
         return replace(record, base=None, tried=(), attempts=record.attempts if record.owes_create else IDLE)
+    if handler.catches_up and record.attempts.state is State.IDLE:  # it was added after the object's creation
+        return replace(record, owes_create=True)
     return record

@@ -11,6 +11,7 @@ from hookop.core.churn import UNRECORDED
 from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.core.input_verdict import InputCheck
+from hookop.core.inputs import UNPICKED
 from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, triggered
@@ -136,6 +137,8 @@ def _handler(
         state, because = HandlerState.PENDING, "its filters have yet to see the object as it now stands"
     elif record.owes_create and record.attempts.state is State.IDLE:
         state, because = HandlerState.PENDING, "it has not run yet"
+    elif record.inputs and record.inputs.related is None and state is HandlerState.PENDING:
+        because = UNPICKED
     elif doubt and state is HandlerState.PENDING:
         because = str(doubt)
     elif runs_again and record.has_news(view):

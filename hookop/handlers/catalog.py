@@ -28,9 +28,10 @@ class Handler:
         cleanup_depends: Dependencies | None,
         *,
         awaited: bool,
+        awaited_at_creation: bool,
         beside_sync: bool,
     ) -> None:
-        """`awaited`: a handler that runs at creation waits for it."""
+        """`awaited`: another handler comes after it."""
         for other in declarations[1:]:
             check_same_function(declarations[0], other)
         scopes = {each.scope for each in declarations if each.scope}
@@ -53,8 +54,10 @@ class Handler:
         self.guards = bool(self.guarding)
         self.behind_filters = [*creating, *updating]
         """The declarations whose filters can hold back work that is owed."""
-        self.catches_up = any(d.kind is HandlerKind.CHANGE for d in declarations)
-        self.eager = self.catches_up or awaited
+        self.is_change = any(d.kind is HandlerKind.CHANGE for d in declarations)
+        self.catches_up = bool(creating) and (self.is_change or awaited or bool(depends and depends.every))
+        self.precedes_updates = bool(creating) and not self.is_change
+        self.eager = self.is_change or awaited_at_creation
         self.depends, self.cleanup_depends = depends, cleanup_depends
         self.pickers = {reason: pickers_of(declarations, cleanup=reason is Reason.DELETE) for reason in Reason}
         self.beside_sync = beside_sync
@@ -68,14 +71,22 @@ class ResourceHandlers:
         self.resource, self.declarations = resource, declarations
         groups, syncing = by_id(d for d in declarations if d.traits.reasons), self.of(HandlerKind.SYNC)
         life, cleanup = Graph(declarations, cleanup=False), Graph(declarations, cleanup=True)
-        creating = (life.of(d.id) for d in declarations if Reason.CREATE in d.traits.reasons)
-        awaited = {key for each in filter(None, creating) for key in each.waits_for}
-        self.changing = [
-            Handler(groups[key], life.of(key), cleanup.of(key), awaited=key in awaited, beside_sync=bool(syncing))
-            for key in groups
-        ]
         self.sync_waits = {each: life.of_sync(each) for each in syncing if each.after}
         """For a sync handler, the ids of those that it waits for."""
+        waits = {each: found.waits_for for each in declarations if each.traits.reasons and (found := life.of(each.id))}
+        awaited = {key for ids in (*waits.values(), *self.sync_waits.values()) for key in ids}
+        early = {key for each, ids in waits.items() if Reason.CREATE in each.traits.reasons for key in ids}
+        self.changing = [
+            Handler(
+                group,
+                life.of(key),
+                cleanup.of(key),
+                awaited=key in awaited,
+                awaited_at_creation=key in early,
+                beside_sync=bool(syncing),
+            )
+            for key, group in groups.items()
+        ]
         self.picking = any(d.related for d in declarations if d.traits.reasons)
         """A change handler has `related=`."""
         self.limited = any(d.limit for d in declarations if d.traits.reasons)

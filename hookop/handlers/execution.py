@@ -118,6 +118,8 @@ class Outcome:
 class Call(Arguments):
     """One handler, for one state of one object or for the operator. `own` has the arguments of its kind."""
 
+    _overdue = False
+
     def __init__(
         self,
         executor: Executor,
@@ -289,7 +291,13 @@ class Call(Arguments):
         finally:
             late.cancel()
 
+    def check_deadline(self) -> None:
+        """Raises once the attempt is past it."""
+        if self._overdue:
+            raise TemporaryError(f"it is past its deadline of {self.declaration.policy.deadline:g}s", self.backoff)
+
     def _report_overdue(self, seconds: float) -> None:
+        self._overdue = True
         if self.declaration.signature.is_async:
             return
         news = f"Past its deadline of {seconds:g}s. A thread cannot be cancelled, so its object waits for it"

@@ -71,7 +71,7 @@ class Picker:
         """`narrowed`: the loop keeps to the operator's namespaces and selectors, as Metacontroller does not."""
         picks = []
         for _, kind, rule, path in choices:
-            names, labels = tuple(sorted({*(rule.names or ())})), tuple(sorted(_requirements(rule)))
+            names, labels = tuple(sorted({*(rule.names or ())})), tuple(sorted(requirements(rule)))
             pick = replace(self.pick(kind, rule.namespace), names=names, labels=labels, field=path)
             query = self.selectors(kind)
             by_label, by_field = query.get("labelSelector", ""), query.get("fieldSelector", "")
@@ -93,7 +93,8 @@ class Picker:
         if not isinstance(pick, str | Mapping):
             raise PermanentError(f"related {word}: give a name or a mapping, not {type(pick).__name__}")
         fields = {"names": [pick]} if isinstance(pick, str) else dict(pick)
-        namespace, path = fields.pop("namespace", parent["metadata"].get("namespace")), fields.pop("field", None)
+        namespace, path = fields.pop("namespace", ""), fields.pop("field", None)
+        namespace = parent["metadata"].get("namespace") if namespace == "" else namespace  # as in any reference
         fixed = {"apiVersion": kind.api_version, "resource": kind.plural}
         try:
             rule = RelatedRule.model_validate(fields | fixed | {"namespace": namespace if kind.namespaced else None})
@@ -147,7 +148,7 @@ def _is_nothing(pick: Any) -> bool:
     return pick in (None, "") or (isinstance(pick, Mapping) and "names" in pick and not pick["names"])
 
 
-def _requirements(rule: RelatedRule) -> Iterator[Requirement]:
+def requirements(rule: RelatedRule) -> Iterator[Requirement]:
     if selector := rule.label_selector:
         yield from (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
         yield from (Requirement(r.key, r.operator, tuple(sorted(r.values))) for r in selector.match_expressions)

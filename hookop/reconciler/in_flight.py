@@ -42,6 +42,8 @@ class InFlight:
     """By handler, its runs for nothing but its inputs."""
     met_at: float = 0
     repeated_at: dict[str, float] | None = None
+    dropped: tuple[str, ...] = ()
+    """The digests of repeats' results that the schema has dropped, and would drop again."""
     marked: Matcher | None = None
     """That of the last plan, if it ended in a mark."""
     complaint: str | None = None

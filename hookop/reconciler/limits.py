@@ -44,9 +44,12 @@ class Limits:
         self, runs: Sequence[Run[Handler]], matcher: Matcher, wake: Callable[[], None]
     ) -> tuple[list[Run[Handler]], float | None]:
         """The runs that have their slots now, and in how many seconds to ask again for the others."""
-        uid, admitted, lacking = matcher.snapshot.uid, [], []
+        uid, admitted, lacking = matcher.snapshot.uid, list[Run[Handler]](), []
         for run in runs:
             declaration = matcher.chosen(run.handler, run.reason)[0]
+            # A slot is taken only for a call that starts now, so one with a limit begins a pass.
+            if admitted and (declaration.limit or run.repeat is not admitted[0].repeat):
+                break
             if limit := declaration.limit:
                 slots = self._slots.setdefault((id(declaration.signature.fn), limit), _Slots(limit))
                 if len(slots.taken) >= limit:

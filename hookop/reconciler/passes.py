@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
+from hookop.core.baseline import digest
 from hookop.core.conditions import patched, resolved
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, Path, leaves
+from hookop.core.documents import Object, Path, leaves, lookup
 from hookop.core.ledger import Ledger
 from hookop.core.planner import Plan
 from hookop.core.snapshot import Snapshot
@@ -60,6 +61,7 @@ class Pass:
         """Its last in the line for a thread."""
         self.patched_paths: set[Path] = set()
         self.conflicts: list[Path] = []
+        self.dropped: Sequence[str] = ()
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
         self.patched = self.snapshot.body
         self._statuses: list[Object] = []
@@ -75,6 +77,19 @@ class Pass:
             self._statuses.append({"status": patch["status"]})
             body = patched(body, self._statuses[-1])
         self.target = self.target.with_body(body, self.patched)
+
+    def is_futile(self, patch: Object, *, repeat: bool) -> bool:
+        """Whether storing it would leave the object as it is."""
+        return patched(self.patched, patch) == self.patched or (repeat and digest("", patch) in self.dropped)
+
+    def dropped_from(self, stored: Object) -> list[str]:
+        """The digests of its patches to status of which fields are missing, though they have been written."""
+
+        def lacks(patch: Object) -> bool:
+            differing = [path for path, value in leaves(resolved(stored, patch)) if lookup(stored, path) != value]
+            return bool(differing) and all(lookup(stored, path) is None for path in differing)
+
+        return [digest("", each) for each in self._statuses if lacks(each)]
 
     def disown(self, paths: Sequence[Path]) -> None:
         """Someone else has edited these fields, so what is there is no echo of the pass's patches."""

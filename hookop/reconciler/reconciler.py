@@ -40,6 +40,7 @@ _STALE_RETRY = 0.5
 _WAIT_POLL = 0.1
 # Kept free in the annotations, so that the stamp's counters can grow.
 _ROOM_FOR_COUNTERS = 256
+_DROPPED_REMEMBERED = 16
 
 
 class UnknownKindError(LookupError):
@@ -104,6 +105,7 @@ class Reconciler(Part):
         backlog = state.is_as_found(matcher.snapshot) or all(run.repeat or run.cause for run in planned.runs)
         release, check = partial(self.limits.release, uid) if self.limits else None, request.report.check_patch
         pass_ = Pass(planned, matcher, state.outbox, check, client, wake, backlog=backlog, on_run_end=release)
+        pass_.dropped = state.dropped
         state.pass_ = self.passes[name] = pass_
 
         def ended(_: object) -> None:
@@ -201,6 +203,7 @@ class _Reconciliation:
         state.pass_ = state.offered = None
         if repeated_at := done.ledger.repeated_at:
             state.repeated_at = (state.repeated_at or {}) | repeated_at
+            state.dropped = (*state.dropped, *done.dropped_from(self._snapshot.body))[-_DROPPED_REMEMBERED:]
         for run in (run for run in done.plan.runs if run.cause):
             streaks = state.input_runs = state.input_runs or {}
             streak = streaks.setdefault(run.handler.id, Streak.of_input_runs())
@@ -273,9 +276,10 @@ class _Reconciliation:
             planned.runs = [run for run in planned.runs if run.handler.id not in held]
             wait = min((until[key] - now for key in held), default=None)
         if not self._handlers.limited:
+            planned.runs = planned.runs or planned.repeats
             return wait
         wake = partial(self._reconciler.wake, self._handlers.resource, _name_only(self._snapshot.body))
-        planned.runs, room_in = self._reconciler.limits.admit(planned.runs, matcher, wake)
+        planned.runs, room_in = self._reconciler.limits.admit([*planned.runs, *planned.repeats], matcher, wake)
         return min(filter(None, (wait, room_in)), default=None)
 
     def _is_followed(self, matcher: Matcher) -> bool:

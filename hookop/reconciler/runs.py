@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
-from hookop.core.documents import Object, Path, encode, lookup, merged, replacing
+from hookop.core.documents import Object, Path, encode, lookup, replacing
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
 from hookop.core.planner import Run
@@ -40,6 +40,8 @@ class PassState(Protocol):
     patched: Object
 
     def send(self, patch: Object, sender: Sender) -> None: ...
+
+    def is_futile(self, patch: Object, *, repeat: bool) -> bool: ...
 
     def disown(self, paths: Sequence[Path]) -> None: ...
 
@@ -104,10 +106,8 @@ class HandlerRun:
 
     def _send(self, patch: Object) -> None:
         """What runs for every change, input or repeat mostly finds what it found before, which is worth no request."""
-        if (
-            not (self.run.repeat or self.run.cause or self.run.handler.catches_up)
-            or merged(self.pass_.patched, patch) != self.pass_.patched
-        ):
+        run = self.run
+        if not ((run.repeat or run.cause or run.handler.is_change) and self.pass_.is_futile(patch, repeat=run.repeat)):
             self.pass_.send(patch, self)
 
     def conflicted(self, patch: Object, paths: Sequence[Path]) -> Object:
@@ -144,6 +144,7 @@ class _Step:
         self._id, self._view, self._old = full_id, view, old
         self._seen: set[str] = set()
         self._cut_short = False
+        self._above: tuple[Call, ...] = ()
         executor, target, own = self._pass.executor, self._pass.target, change_arguments(self._run.reason, view, old)
         if "related" in declaration.signature.names and (
             related := self._pass.matcher.related(self._run.handler, self._run.reason)
@@ -188,6 +189,9 @@ class _Step:
         if self._pass.abandoned or self._whole.void:
             self._cut_short = True
             return sub.call.attempts
+        sub._above = (*self._above, self.call)
+        for call in sub._above:  # a thread cannot be cancelled, so a deadline may have passed unheeded
+            call.check_deadline()
         outcome = await sub.attempt()
         self._cut_short |= sub._cut_short
         if sub.call.held and outcome.failure:  # its record stays due, so each attempt of the parent finds this again

@@ -1,6 +1,6 @@
 """Rule 4: passes back off that are caused only by the one before, or by someone who keeps undoing its writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hookop.core.diff import diff
 from hookop.core.documents import Path
@@ -20,21 +20,27 @@ class SelfWriteBackoff:
     until: float
     paths: tuple[Path, ...]
     seen: tuple[object, ...]
+    carried: bool = False
+    """Over a pass that wrote nothing, to the handlers that come after those of that pass."""
 
     @classmethod
     def after(
         cls, last: "SelfWriteBackoff | None", done: Pass, snapshot: Snapshot, now: float
     ) -> "SelfWriteBackoff | None":
         """Set where nothing but the writes of the pass that is `done` has put handlers behind in `snapshot`."""
+        changed, advice = list[Path](), ""
         if done.conflicts:  # most likely with what the handler has written through a client of its own
             changed, advice = done.conflicts, "Write a field with `patch` or with a client, but not with both."
         elif done.patched_paths:
             changed = [path for key, record in done.ledger.records() for path in _news(done, snapshot, key, record)]
             advice = "Write only what differs, or write it to status."
-            if not changed or not all(overlaps(path, done.patched_paths) for path in changed):
+            if not all(overlaps(path, done.patched_paths) for path in changed):
                 return None
-        else:
-            return None
+        if last and last.carried and last.seen != _state(done.snapshot, last.paths):
+            last = None
+        if not changed:
+            unedited = last and done.plan.has_waiting and last.seen == _state(snapshot, last.paths)
+            return replace(last, carried=True) if last and unedited else None
         streak = last.streak + 1 if last else 1
         if delay := _delay(streak):
             done.target.logger(seq=snapshot.seq).warning(

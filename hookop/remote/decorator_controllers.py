@@ -66,7 +66,7 @@ def decorator_controllers(
 
 
 def _controller(handlers: ResourceHandlers, owned: OwnedKinds, identity: Identity, hooks: Hooks) -> Object:
-    _check_pickers(handlers)
+    _check_pickers(handlers, Picker(owned.related))
     calls = {"sync": hooks.at("/reconcile")}
     if any(Reason.DELETE in handler.reasons for handler in handlers.changing):
         calls["finalize"] = hooks.at("/reconcile")
@@ -85,9 +85,14 @@ def _controller(handlers: ResourceHandlers, owned: OwnedKinds, identity: Identit
     }
 
 
-def _check_pickers(handlers: ResourceHandlers) -> None:
+def _check_pickers(handlers: ResourceHandlers, kinds: Picker) -> None:
     for declaration in (each for each in handlers.declarations if each.traits.reasons):
         for word, picker in declaration.related.items():
+            if handlers.resource.namespaced and not kinds.kind(word, declaration).namespaced:
+                raise OperatorError(
+                    f"{describe(declaration.signature.fn)}: related= picks {word}, which are in no namespace, but "
+                    "Metacontroller may not fetch those for an object that is in one. Use `hookop watch`."
+                )
             if beyond := [name for name in _NOT_IN_GENERATION if picker.asks_for([name])]:
                 raise OperatorError(
                     f"{describe(declaration.signature.fn)}: related= picks {word} by {beyond[0]}, but Metacontroller "

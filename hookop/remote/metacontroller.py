@@ -11,16 +11,20 @@ from hookop.children.notes import ChildNotes
 from hookop.children.owned import HELD, OwnedKinds, is_of, origin_of, place_of, title_under
 from hookop.core.conditions import patched
 from hookop.core.documents import Object, annotations_of, lookup
+from hookop.core.knowledge import recorded_picks
 from hookop.core.lru import LRU
 from hookop.core.managers import foreign_annotations
+from hookop.core.picks import Pick
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
 from hookop.errors import PermanentError
+from hookop.handlers.related import requirements
 from hookop.part import Part
 from hookop.protocol import (
     Customize,
     CustomizeReply,
     CustomizeRequest,
+    Grouped,
     LoopReport,
     Reconcile,
     ReconcileReply,
@@ -72,13 +76,12 @@ class MetacontrollerAdapter(Part):
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body = request.object
         uid, key = body["metadata"]["uid"], self._identity.keys(body).progress
-        if request.hookop or request.finalizing:
-            self._picks.pop(uid, None)
         if request.hookop:
+            self._picks.pop(uid, None)
             return await self._inner(request)
         if stored := self._offered.get(uid, {}).get(annotations_of(body).get(key), []):
             del self._offered[uid]
-        request.hookop = _Report(listed=True, stored=stored, find_picks=lambda: self._picked_by(body))
+        request.hookop = _Report(listed=True, stored=stored, find_picks=lambda: self._picked_by(body, request.related))
         reply = self._name_the_writer(request) or await self._inner(request)
         if reply.orders.changes and (progress := reply.annotations.get(key)):
             self._offered[uid] = {progress: [change.id for change in reply.orders.changes]} | self._offered.get(uid, {})
@@ -105,15 +108,23 @@ class MetacontrollerAdapter(Part):
         self._picks[metadata["uid"]] = metadata.get("generation"), reply.related_resources
         return reply
 
-    async def _picked_by(self, body: Object) -> list[RelatedRule]:
+    async def _picked_by(self, body: Object, related: Grouped | None) -> list[RelatedRule]:
         """The rules by which the request's related objects were picked."""
         snapshot = Snapshot(body, self._identity)
         if (given := self._picks.get(snapshot.uid)) and given[0] == body["metadata"].get("generation"):
             return given[1]
-        # An earlier process gave them. Unless it noted otherwise, they are those of the object as it is stored.
-        if (stored := SyncStatus.on(snapshot)) and stored.is_about(snapshot) and _OTHER_PICKS in stored.awaited:
-            return []
-        return (await self._customize(CustomizeRequest(parent=body))).related_resources
+        # An earlier process gave them, which may have been a release that picked otherwise.
+        rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
+        if (stored := SyncStatus.on(snapshot)) and not stored.api_version:  # too old to say what it picked
+            return [] if stored.is_about(snapshot) and _OTHER_PICKS in stored.awaited else rules
+        if snapshot.progress_text is None and stored is None:
+            return rules
+        recorded, bodies = recorded_picks(snapshot), ungrouped(related)
+        return [
+            rule
+            for rule in rules
+            if _has_come(rule, bodies, self._owned) or any(_stands_for(each, rule) for each in recorded)
+        ]
 
     def _awaited(self, parent: Object, children: Sequence[Object], reply: ReconcileReply) -> Iterator[str]:
         """It does not say how its writes went, so only the children that it shows can."""
@@ -131,6 +142,25 @@ class MetacontrollerAdapter(Part):
             yield HELD
         if reply.orders.pick_again:
             yield _OTHER_PICKS
+
+
+def _has_come(rule: RelatedRule, bodies: Sequence[Object], owned: Sequence[OwnedKinds]) -> bool:
+    """Whether every object that it names is there, by whatever rule."""
+    kinds = {
+        k for each in owned for k in each.related if (k.api_version, k.plural) == (rule.api_version, rule.resource)
+    }
+    found = (body["metadata"] for body in bodies if any(is_of(kind, body) for kind in kinds))
+    return bool(rule.names) and {each["name"] for each in found if rule.selects(each)} == {*(rule.names or ())}
+
+
+def _stands_for(pick: Pick, rule: RelatedRule) -> bool:
+    if (pick.api_version, pick.resource) != (rule.api_version, rule.resource) or pick.namespace not in (
+        None,
+        rule.namespace,
+    ):
+        return False
+    named = not pick.names or bool(rule.names and {*rule.names} <= {*pick.names})
+    return named and pick.labels in ((), tuple(sorted(requirements(rule))))
 
 
 def _bare(parent: Object, children: Sequence[Object], reply: ReconcileReply) -> ReconcileReply:

@@ -90,3 +90,20 @@ def test_a_revision_that_is_cut_short_and_rolled_back_is_undone(cluster, run_ope
     run_operator(release(calls, 1))
     cluster.wait_converged("widgets", "w")
     wait_until(lambda: [call.revision for call in calls.of("change")] == [1, 2, 1], f"three runs, having {calls}")
+
+
+def test_a_revision_that_a_filter_has_put_off_is_not_converged_once_the_filter_lets_it_in(cluster, run_operator):
+    def release(revision):
+        registry = hookop.OperatorRegistry()
+        hookop.on.create("widgets", id="other", registry=registry)(lambda: None)
+        options = {"labels": {"on": "yes"}, "revision": revision, "registry": registry}
+        hookop.on.change("widgets", id="size", field="spec.size", **options)(lambda: None)
+        return registry
+
+    cluster.create("widgets", "w", spec={"size": 1}, metadata={"labels": {"on": "yes"}})
+    run_operator(release(None)).stop()
+    cluster.patch("widgets", "w", metadata={"labels": {"on": "no"}})
+    run_operator(release(2)).stop()
+    assert handler_of(cluster, "size/spec.size").state == "skipped"
+    cluster.patch("widgets", "w", metadata={"labels": {"on": "yes"}})
+    assert not (report := report_of(cluster)).converged, report.unchecked

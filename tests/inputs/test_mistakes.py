@@ -97,8 +97,16 @@ def test_a_missing_permission_to_read_what_is_picked_is_named(cluster, control_p
         run_operator(registry, kubeconfig=str(kubeconfig), webhook=False)
 
 
-def test_metacontroller_is_refused_a_pick_that_it_would_not_renew(registry):
-    hookop.on.change("widgets", related={"secrets": lambda labels: labels.get("secret")})(lambda: None)
+@pytest.mark.parametrize(
+    ("related", "message"),
+    [
+        ({"secrets": lambda labels: labels.get("secret")}, "picks secrets by labels, but Metacontroller picks anew"),
+        ({"namespaces": lambda namespace: namespace}, "picks namespaces, which are in no namespace"),
+    ],
+)
+def test_metacontroller_is_refused_a_pick_that_it_cannot_follow(registry, related, message):
+    hookop.on.change("widgets", related=related)(lambda: None)
     hooks = Hooks(url="https://operator.example", token=("n", "s", "k"), ca="pem")
-    with pytest.raises(OperatorError, match="related= picks secrets by labels, but Metacontroller picks anew only"):
-        decorator_controllers(registry, SERVED, Identity(), hooks)
+    namespaces = hookop.Resource("", "v1", "namespaces", kind="Namespace", namespaced=False)
+    with pytest.raises(OperatorError, match=message):
+        decorator_controllers(registry, [*SERVED, namespaces], Identity(), hooks)

@@ -6,6 +6,8 @@ import hookop
 from hookop.core.baseline import digest
 from hookop.core.essence import essence
 from hookop.testing import wait_until
+from tests.children.test_order import complete_job, job
+from tests.status.test_condition import conditions
 from tests.support.objects import PROGRESS, annotations, logged, pass_a_marker, reasons, report_of, wait_for_state
 from tests.support.secrets import secret, texts
 
@@ -232,3 +234,48 @@ def test_a_handler_that_keeps_changing_what_it_picks_is_slowed_down(cluster, reg
     assert "(the Secret w changed); the next such run waits" in logged(caplog, "times in a row for its inputs")
     cluster.patch("widgets", "w", spec={"restless": False})
     cluster.wait_converged("widgets", "w")
+
+
+def test_a_pick_of_status_hears_that_the_object_has_become_ready(cluster, registry, run_operator):
+    hookop.on.sync("gadgets", id="work", children={"jobs.batch": "Recreate"})(lambda: [job(1), hookop.WHEN_READY])
+
+    @hookop.on.change("widgets", id="grant", related={"gadgets": lambda: {"names": ["g"], "field": "status"}})
+    def grant(related):
+        if conditions(related["gadgets"]["g"])["Ready"]["status"] != "True":
+            raise hookop.TemporaryError("its gadget is not ready", delay=3600)
+
+    settings = hookop.OperatorSettings()
+    settings.persistence.health = True
+    run_operator(registry, settings=settings)
+    cluster.create("gadgets", "g")
+    cluster.wait_for("gadgets", "g", lambda body: "Job migrate" in conditions(body)["Ready"]["message"])
+    cluster.create("widgets", "w")
+    wait_for_state(cluster, "grant", "retrying")
+    complete_job(cluster)
+    cluster.wait_for("gadgets", "g", lambda body: conditions(body)["Ready"]["status"] == "True")
+    cluster.wait_converged("widgets", "w")
+
+
+def test_cleanup_that_keeps_changing_what_it_picks_is_slowed_down(cluster, registry, run_operator, calls, caplog):
+    @hookop.on.delete("widgets", id="revoke", related={"secrets": lambda name: name})
+    def revoke(name):
+        calls.add("revoke")
+        secret(cluster, name, str(len(calls)))
+        raise hookop.TemporaryError("the server is down", delay=600)
+
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    cluster.wait_converged("widgets", "w")
+    cluster.delete("widgets", "w")
+    wait_until(lambda: len(calls) >= 20 or any("times in a row" in each for each in caplog.messages))
+    assert len(calls) < 20, "no wait and no warning"
+
+
+def test_an_empty_namespace_in_a_pick_settles(cluster, registry, run_operator, audit):
+    picks = {"secrets": lambda spec: {"names": ["admin"], "namespace": spec["namespace"]}}
+    hookop.on.change("widgets", id="read", related=picks)(lambda: None)
+    run_operator(registry)
+    cluster.create("widgets", "w", spec={"namespace": ""})
+    for _ in range(5):
+        pass_a_marker(cluster, spec={"namespace": cluster.namespace})
+    assert len(audit.writes("widgets", "w")) < 5

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -10,7 +11,8 @@ import hookop
 from hookop.controller.controller import Controller
 from hookop.core.repeats import repeat_at
 from hookop.testing import wait_until
-from tests.support.objects import logged, pass_a_marker, wait_for_state
+from tests.children.test_order import deployment
+from tests.support.objects import handler_of, logged, pass_a_marker, wait_for_state
 from tests.support.secrets import secret, texts
 
 
@@ -168,3 +170,90 @@ def test_a_pause_holds_repeats_back(cluster, registry, run_operator, calls):
     assert len(calls.of("w")) == runs
     cluster.patch("widgets", "w", metadata={"annotations": {"hookop.dev/paused": None}})
     calls.wait_for("w", runs + 2)
+
+
+def test_a_handler_that_has_not_started_takes_no_slot(cluster, registry, run_operator, calls, gate):
+    @hookop.on.change("widgets", id="restore")
+    async def restore(spec):
+        if spec.get("slow"):
+            await gate.hold()
+
+    hookop.on.change("widgets", id="bill", limit=1)(lambda name: calls.add(name))
+    run_operator(registry)
+    cluster.create("widgets", "slow", spec={"slow": True})
+    gate.wait_reached()
+    cluster.create("widgets", "w", spec={})
+    wait_until(lambda: calls.of("w"), "a call of bill, of which none is under way")
+
+
+def test_repeats_go_on_while_another_handler_waits_for_a_limit(cluster, registry, run_operator, calls, gate):
+    @hookop.on.change("widgets", id="slow", limit=1)
+    async def slow():
+        await gate.hold()
+
+    hookop.on.change("widgets", id="check", every=0.05)(lambda name: calls.add(name))
+    run_operator(registry)
+    cluster.create("widgets", "first")
+    gate.wait_reached()
+    cluster.create("widgets", "w")
+    wait_until(lambda: len(calls.of("w")) > 1, "a repeat")
+
+
+@pytest.mark.parametrize("plain", ["sub-handler", "parent"])
+def test_a_deadline_that_passes_in_a_thread_still_cancels_the_async_step_after_it(
+    cluster, registry, run_operator, gate, plain
+):
+    async def hangs():
+        await gate.hold()
+
+    def slow():
+        time.sleep(0.3)
+
+    async def steps():
+        hookop.register(slow, id="slow")
+        hookop.register(hangs, id="hangs")
+
+    def slow_steps():
+        slow()
+        hookop.register(hangs, id="hangs")
+
+    hookop.on.change("widgets", id="h", deadline=0.1, backoff=600)(slow_steps if plain == "parent" else steps)
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    wait_until(lambda: (found := handler_of(cluster, "h")) and found.state == "retrying", "the attempt to fail")
+
+
+def test_repeats_go_on_after_a_release_without_the_handler(cluster, run_operator, calls):
+    def release(*, checks):
+        registry = hookop.OperatorRegistry()
+        hookop.on.change("widgets", id="other", registry=registry)(lambda: None)
+        if checks:
+            hookop.on.change("widgets", id="check", every=0.05, registry=registry)(lambda: calls.add("check"))
+        return registry
+
+    cluster.create("widgets", "w")
+    run_operator(release(checks=True)).stop()
+    run_operator(release(checks=False)).stop()
+    calls.clear()
+    run_operator(release(checks=True))
+    wait_until(lambda: len(calls) > 1, "repeats")
+
+
+def test_repeats_go_on_after_a_rename(cluster, run_operator, calls):
+    cluster.create("widgets", "w")
+    for name in ("old", "new"):
+        registry = hookop.OperatorRegistry()
+        hookop.on.create("widgets", id=name, every=0.05, param=name, registry=registry)(lambda param: calls.add(param))
+        operator = run_operator(registry)
+        wait_until(lambda name=name: len(calls.of(name)) > 1, f"repeats of {name}")
+        operator.stop()
+
+
+def test_a_repeat_whose_result_the_schema_drops_writes_nothing(cluster, registry, run_operator, calls, audit):
+    hookop.on.change("deployments", id="check", every=0.05)(lambda: calls.add("check") or "the same")
+    run_operator(registry)
+    cluster.apply(deployment(1))
+    calls.wait_for("check", 3)
+    writes = len(audit.writes("deployments", "web"))
+    calls.wait_for("check", len(calls) + 5)
+    assert len(audit.writes("deployments", "web")) == writes

@@ -12,8 +12,10 @@ from tests.status.test_condition import conditions
 from tests.status.test_health import wait_reason
 from tests.support.children import uid_of, values, wait_for_error
 from tests.support.crds import crd
+from tests.support.objects import wait_for_reason
 from tests.support.pausing import pause, unpause
 from tests.support.processes import Hookop, run_hookop
+from tests.support.secrets import secret
 
 BINARY = os.environ.get("METACONTROLLER_BIN")
 pytestmark = pytest.mark.skipif(not BINARY, reason="METACONTROLLER_BIN is not set")
@@ -55,6 +57,14 @@ def children(spec, related, children, patch):
     maps = [{"kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": value}} for name in spec["maps"]]
     secret = {"kind": "Secret", "metadata": {"name": "copy"}, "stringData": {"k": value}}
     return [{"apiVersion": "v1", **each} for each in (*maps, secret)]
+"""
+
+READER = """
+import hookop
+
+@hookop.on.change("widgets", related={{"secrets": lambda: {pick!r}}})
+def read(related):
+    return sorted(related["secrets"])
 """
 
 ORDERED = """
@@ -220,3 +230,28 @@ def test_children_keep_their_order_and_conditions_are_merged(cluster, services, 
         assert (before := values(cluster)) == {"kept": version, f"only-{version}": version}
         assert set(conditions(body)) == {"Ready", "Reconciling", "Stalled", "Provisioned", "Synced"}
     cluster.delete("decoratorcontrollers", controller["metadata"]["name"])
+
+
+def test_a_release_that_picks_another_secret_is_not_told_that_it_is_missing(
+    metacontroller, cluster, services, tmp_path
+):
+    handlers, server, controller = start(cluster, services, tmp_path, READER.format(pick=["a", "absent"]), "v2")
+    try:
+        for name in "ab":
+            secret(cluster, name, name)
+        cluster.create("widgets", "w")
+        assert cluster.wait_converged("widgets", "w")["status"] == {"read": ["a"]}
+        assert server.stop() == 0
+        server = services.serve_process(handlers)
+        secret(cluster, "absent", "1")
+        assert cluster.wait_converged("widgets", "w")["status"] == {"read": ["a", "absent"]}
+        assert server.stop() == 0
+        handlers.write_text(READER.format(pick="b"))
+        services.serve_process(handlers)
+        cluster.patch("widgets", "w", metadata={"labels": {"wake": "up"}})
+        wait_for_reason(cluster, "read", "its related objects could not be picked or fetched")
+        assert cluster.get("widgets", "w")["status"] == {"read": ["a", "absent"]}
+        cluster.patch("widgets", "w", spec={"size": 1})
+        assert cluster.wait_converged("widgets", "w")["status"] == {"read": ["b"]}
+    finally:
+        cluster.delete("decoratorcontrollers", controller["metadata"]["name"])
