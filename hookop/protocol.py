@@ -18,6 +18,9 @@ from hookop.core.documents import Object
 _SOONEST = 0.001
 _CAMEL_CASE = ConfigDict(alias_generator=to_camel, populate_by_name=True, use_attribute_docstrings=True)
 
+LOOP_LEVEL = 2
+"""What this release's `hookop watch` reports as its `level`."""
+
 Grouped = dict[str, dict[str, Object]]
 """Objects by `Kind.apiVersion`, then by name."""
 
@@ -116,6 +119,8 @@ class LoopReport(Message):
     """Ids of the changes that the API server will not take, with its reasons."""
     instance: str | None = None
     """From the watch plan that the loop follows. Any other process than the plan's author answers 409."""
+    level: int = 1
+    """From 2, the loop heeds `waiting` and merges `$conditions`."""
     picked_by: list[RelatedRule] | None = None
     """The rules by which `related` was filled."""
 

@@ -87,6 +87,7 @@ class ResourceHandlers:
             )
             for key, group in groups.items()
         ]
+        self.has_inputs = any(each.depends or each.cleanup_depends for each in self.changing)
         self.picking = any(d.related for d in declarations if d.traits.reasons)
         """A change handler has `related=`."""
         self.limited = any(d.limit for d in declarations if d.traits.reasons)

@@ -10,6 +10,7 @@ from hookop.core.snapshot import Snapshot
 from hookop.handlers.objects import HandlerObject
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.outbox import Outbox
+from hookop.reconciler.pacing import Pacing
 from hookop.reconciler.passes import Pass
 from hookop.reconciler.self_writes import SelfWriteBackoff, Streak
 
@@ -38,12 +39,7 @@ class InFlight:
     """The hash of a stored progress that a write, ours or an earlier process's, may be on its way to replace."""
     echo: SelfWriteBackoff | None = None
     rollbacks: Streak | None = None
-    input_runs: dict[str, Streak] | None = None
-    """By handler, its runs for nothing but its inputs."""
-    met_at: float = 0
-    repeated_at: dict[str, float] | None = None
-    dropped: tuple[str, ...] = ()
-    """The digests of repeats' results that the schema has dropped, and would drop again."""
+    pacing: Pacing | None = None
     marked: Matcher | None = None
     """That of the last plan, if it ended in a mark."""
     complaint: str | None = None

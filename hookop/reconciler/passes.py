@@ -48,6 +48,7 @@ class Pass:
         *,
         backlog: bool,
         on_run_end: Callable[[str], None] | None,
+        dropped: Sequence[str],
     ) -> None:
         self.executor, self.target, self.matcher = matcher.executor, matcher.target, matcher
         self.snapshot: Snapshot = matcher.snapshot
@@ -61,7 +62,7 @@ class Pass:
         """Its last in the line for a thread."""
         self.patched_paths: set[Path] = set()
         self.conflicts: list[Path] = []
-        self.dropped: Sequence[str] = ()
+        self._dropped = dropped
         self._outbox, self._check_patch, self._client = outbox, check_patch, client
         self.patched = self.snapshot.body
         self._statuses: list[Object] = []
@@ -80,7 +81,7 @@ class Pass:
 
     def is_futile(self, patch: Object, *, repeat: bool) -> bool:
         """Whether storing it would leave the object as it is."""
-        return patched(self.patched, patch) == self.patched or (repeat and digest("", patch) in self.dropped)
+        return patched(self.patched, patch) == self.patched or (repeat and digest("", patch) in self._dropped)
 
     def dropped_from(self, stored: Object) -> list[str]:
         """The digests of its patches to status of which fields are missing, though they have been written."""

@@ -30,6 +30,7 @@ from hookop.reconciler import messages
 from hookop.reconciler.in_flight import InFlight, edition
 from hookop.reconciler.limits import Limits
 from hookop.reconciler.matcher import Matcher
+from hookop.reconciler.pacing import Pacing
 from hookop.reconciler.passes import Pass
 from hookop.reconciler.related import Fetched
 from hookop.reconciler.self_writes import SelfWriteBackoff, Streak, correct_echoes
@@ -40,7 +41,6 @@ _STALE_RETRY = 0.5
 _WAIT_POLL = 0.1
 # Kept free in the annotations, so that the stamp's counters can grow.
 _ROOM_FOR_COUNTERS = 256
-_DROPPED_REMEMBERED = 16
 
 
 class UnknownKindError(LookupError):
@@ -104,8 +104,17 @@ class Reconciler(Part):
         wake, uid = partial(self.wake, matcher.target.resource, request.object), matcher.snapshot.uid
         backlog = state.is_as_found(matcher.snapshot) or all(run.repeat or run.cause for run in planned.runs)
         release, check = partial(self.limits.release, uid) if self.limits else None, request.report.check_patch
-        pass_ = Pass(planned, matcher, state.outbox, check, client, wake, backlog=backlog, on_run_end=release)
-        pass_.dropped = state.dropped
+        pass_ = Pass(
+            planned,
+            matcher,
+            state.outbox,
+            check,
+            client,
+            wake,
+            backlog=backlog,
+            on_run_end=release,
+            dropped=state.pacing.dropped if state.pacing else (),
+        )
         state.pass_ = self.passes[name] = pass_
 
         def ended(_: object) -> None:
@@ -149,7 +158,9 @@ class Reconciler(Part):
             pass_.task.cancel()
 
     def _meet(self, snapshot: Snapshot, handlers: ResourceHandlers, inherited: bool) -> InFlight:
-        state = self._in_flight[snapshot.uid] = InFlight(met_at=self.executor.clock())
+        state = self._in_flight[snapshot.uid] = InFlight(
+            pacing=Pacing(self.executor.clock()) if handlers.has_inputs else None
+        )
         self.executor.memos.track(snapshot.uid)
         if inherited:  # it existed when this process started reconciling
             state.resumes = {h.id: None for h in handlers.changing if Reason.RESUME in h.reasons}
@@ -201,14 +212,8 @@ class _Reconciliation:
         state, now = self._state, self._executor.clock()
         state.resumes, state.echo = done.ledger.resumes, SelfWriteBackoff.after(state.echo, done, self._snapshot, now)
         state.pass_ = state.offered = None
-        if repeated_at := done.ledger.repeated_at:
-            state.repeated_at = (state.repeated_at or {}) | repeated_at
-            state.dropped = (*state.dropped, *done.dropped_from(self._snapshot.body))[-_DROPPED_REMEMBERED:]
-        for run in (run for run in done.plan.runs if run.cause):
-            streaks = state.input_runs = state.input_runs or {}
-            streak = streaks.setdefault(run.handler.id, Streak.of_input_runs())
-            if delay := streak.note(done.began, now):
-                messages.warn_of_restless_inputs(self._target, run, streak.count, delay)
+        if state.pacing:
+            state.pacing.note(done, self._snapshot.body, now)
 
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
@@ -235,17 +240,9 @@ class _Reconciliation:
         if doubt and (doubt.progress or snapshot.keys.sync in doubt.annotations or self._is_followed(matcher)):
             return self._take_back(doubt, now)
         quiet_in = self._status_churns_for(now)
-        situation = Situation(
-            snapshot,
-            self._stored,
-            state.resumes,
-            now,
-            has_finalizer,
-            contested,
-            bool(quiet_in),
-            state.met_at,
-            state.repeated_at,
-        )
+        situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested, bool(quiet_in))
+        if state.pacing:
+            situation = replace(situation, met_at=state.pacing.met_at, repeated_at=state.pacing.repeated_at)
         planned = plan(situation, self._handlers.changing, matcher)
         state.resumes, state.marked = planned.resumes, matcher if planned.store_first and planned.involved else None
         if not contested:
@@ -270,11 +267,8 @@ class _Reconciliation:
     def _hold_back(self, planned: Plan[Handler], matcher: Matcher, now: float) -> float | None:
         """Take out the runs that may not start yet. They stay due. Returns when to ask again."""
         wait = None
-        if streaks := self._state.input_runs:
-            until = {key: each.until for key, each in streaks.items() if each.until > now}
-            held = {run.handler.id for run in planned.runs if run.cause and run.handler.id in until}
-            planned.runs = [run for run in planned.runs if run.handler.id not in held]
-            wait = min((until[key] - now for key in held), default=None)
+        if pacing := self._state.pacing:
+            planned.runs, wait = pacing.admit(planned.runs, now)
         if not self._handlers.limited:
             planned.runs = planned.runs or planned.repeats
             return wait

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from hookop.core.documents import encode_cut
 from hookop.errors import OperatorError
 from hookop.protocol import (
+    LOOP_LEVEL,
     CustomizeReply,
     CustomizeRequest,
     Message,
@@ -59,7 +60,7 @@ class RemoteReconciler:
             await client.aclose()
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
-        request.report.instance = self.instance
+        request.report.instance, request.report.level = self.instance, LOOP_LEVEL
         reply = await self._ask("/reconcile", request, ReconcileReply)
         if reply.hookop is None:
             raise NoReplyError(f"{self.url}/reconcile does not answer as `hookop serve` does")

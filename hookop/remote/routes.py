@@ -4,8 +4,18 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
+from hookop.core.conditions import set_by
 from hookop.core.documents import Object
-from hookop.protocol import CustomizeReply, CustomizeRequest, ReconcileReply, ReconcileRequest, WatchPlan, ungrouped
+from hookop.protocol import (
+    LOOP_LEVEL,
+    CustomizeReply,
+    CustomizeRequest,
+    LoopOrders,
+    ReconcileReply,
+    ReconcileRequest,
+    WatchPlan,
+    ungrouped,
+)
 from hookop.reconciler.reconciler import UnknownKindError
 from hookop.remote.metacontroller import MetacontrollerAdapter
 from hookop.remote.serve import ServeMiddleware
@@ -22,7 +32,9 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "No token, or one that is not known."},
     403: {"description": "The caller may not post to this path."},
     413: {"description": "The body is larger than 32 MiB."},
-    422: {"description": "The body is not a request of this protocol, or no handler is declared for its kind."},
+    422: {
+        "description": "The body is not a request of this protocol, or the server or the loop cannot handle its kind."
+    },
     503: {"description": "This replica is not the one that reconciles, or access cannot be reviewed."},
 }
 
@@ -64,10 +76,13 @@ async def reconcile(request: Request, state: State) -> Response:
     if parsed.hookop and parsed.hookop.instance not in (None, serve and serve.plan.instance):
         # What the caller leaves out of its request could be taken for what does not exist.
         raise HTTPException(409, "This is not the process whose watch plan you follow: GET /watches again.")
+    is_older = parsed.hookop is not None and parsed.hookop.level < LOOP_LEVEL
     try:
         reply = await state.on_operator_loop(adapter(parsed))
     except UnknownKindError as error:
         raise HTTPException(422, f"object: {error}.") from None
+    if is_older and _needs_this_release(reply.orders):
+        raise HTTPException(422, "WHEN_READY and patch.conditions need a `hookop watch` as new as this server.")
     return json_response(reply.to_wire())
 
 
@@ -96,6 +111,11 @@ async def watches(state: State) -> Response:
     """Only the replica of `hookop serve` that reconciles has a plan."""
     serve = _leading(state, ServeMiddleware, "This is not the replica of `hookop serve` that reconciles.")
     return json_response(serve.plan.to_wire())
+
+
+def _needs_this_release(orders: LoopOrders) -> bool:
+    patches = (orders.patch or {}, *({"status": change.status} for change in orders.changes))
+    return orders.waiting is not None or any(map(set_by, patches))
 
 
 def _check_attached(body: Object, where: str) -> None:

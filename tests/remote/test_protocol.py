@@ -215,3 +215,18 @@ def test_a_kind_that_the_cluster_lacks_is_named(registry):
     hookop.on.sync("widgets", children=["nothings"])(from_spec)
     with pytest.raises(OperatorError, match="does not serve nothings"):
         decorator_controllers(registry, SERVED, Identity(), HOOKS)
+
+
+@pytest.mark.parametrize("use", ["order", "conditions", "neither"])
+def test_a_loop_of_an_earlier_release_is_refused_only_what_it_would_get_wrong(cluster, registry, services, use):
+    @hookop.on.sync("widgets", children=["configmaps"])
+    def maps(patch):
+        if use == "conditions":
+            patch.conditions.set("Synced", True)
+        return [config_map("a"), *[hookop.WHEN_READY] * (use == "order"), config_map("b")]
+
+    client = services.client(services.serve(registry, webhook=False))
+    body = cluster.create("widgets", "w")
+    older, newer = (client.post("/reconcile", json={"object": body, "hookop": each}) for each in ({}, {"level": 2}))
+    assert (older.status_code, newer.status_code) == (200 if use == "neither" else 422, 200)
+    assert use == "neither" or "need a `hookop watch` as new as this server" in older.text
