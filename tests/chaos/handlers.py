@@ -7,16 +7,19 @@ import json
 import os
 import random
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import hookop
+from tests.chaos.releases import GRANTS_AT_ONCE, REVISIONS, result_of, secret_of
+from tests.support.secrets import texts
 
 FOLDER = Path(os.environ["CHAOS_FOLDER"])
 JOURNAL = os.open(FOLDER / "journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 RELEASE, IDS = json.loads(os.environ["CHAOS_RELEASE"])
 chance = random.Random(os.environ["CHAOS_SEED"])
-last_seen = {}
+last_seen, watched, logins = {}, {}, Counter()
 
 
 @hookop.on.startup()
@@ -25,31 +28,43 @@ def notice_stalls_soon(settings):
     settings.networking.request_timeout = 5
 
 
-def write(work, name, seq, value, event):
-    entry = {"event": event, "name": name, "work": work, "seq": seq, "value": value}
+@hookop.index("widgets")
+async def follow_the_watch(name, meta):
+    """An index goes on in a pause, so it can tell that the pause has reached this process."""
+    watched[name] = int(meta["resourceVersion"])
+
+
+def write(work, name, seq, value, event, version=0, result=None):
+    entry = {"event": event, "name": name, "work": work, "seq": seq, "value": value, "result": result}
+    entry |= {"version": version, "watched": watched.get(name, 0)}
     entry |= {"pid": os.getpid(), "release": RELEASE, "time": time.time()}
     os.write(JOURNAL, json.dumps(entry).encode() + b"\n")
 
 
 @contextlib.contextmanager
-def attempt(work, name, seq, value):
-    note = partial(write, work, name, seq, value)
+def attempt(work, meta, seq, value, result=None):
+    name = meta["name"]
+    note = partial(write, work, name, seq, value, version=int(meta["resourceVersion"]), result=result)
     with (FOLDER / "locks" / name).open("w") as lock:  # the kernel frees it when the process dies
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             note("overlapped")
         note("started")
-        yield chance.uniform(0, 0.02)
-        if chance.random() < 0.1:
-            raise hookop.TemporaryError("bad luck", delay=chance.uniform(0, 0.5))
+        try:
+            yield chance.uniform(0, 0.02)
+            if chance.random() < 0.1:
+                raise hookop.TemporaryError("bad luck", delay=chance.uniform(0, 0.5))
+        except BaseException:
+            note("failed")
+            raise
         note("succeeded")
 
 
 @hookop.on.create("widgets")
 @hookop.on.update("widgets")
-def threaded(name, seq, spec):
-    with attempt("threaded", name, seq, spec) as seconds:
+def threaded(meta, seq, spec):
+    with attempt("threaded", meta, seq, spec) as seconds:
         time.sleep(seconds)
     return dict(spec)
 
@@ -60,14 +75,14 @@ async def steps():
     for step in ("step1", "step2"):
 
         @hookop.subhandler(id=step, param=step)
-        async def run(param, name, seq, spec):
-            with attempt(param, name, seq, spec) as seconds:
+        async def run(param, meta, seq, spec):
+            with attempt(param, meta, seq, spec) as seconds:
                 await asyncio.sleep(seconds)
 
 
 @hookop.on.field("widgets", field="spec.b")
-async def field(name, seq, new):
-    with attempt("field", name, seq, new) as seconds:
+async def field(meta, seq, new):
+    with attempt("field", meta, seq, new) as seconds:
         await asyncio.sleep(seconds)
 
 
@@ -75,27 +90,58 @@ for work in sorted(IDS.keys() & {"audit", "index"}):
 
     @hookop.on.create("widgets", id=IDS[work], param=work)
     @hookop.on.update("widgets", id=IDS[work], param=work)
-    async def optional(param, name, seq, spec):
-        with attempt(param, name, seq, spec) as seconds:
+    async def optional(param, meta, seq, spec):
+        with attempt(param, meta, seq, spec) as seconds:
             await asyncio.sleep(seconds)
 
 
 @hookop.on.update("widgets", id=IDS["notify"])
-async def notify(name, seq, spec):
-    with attempt("notify", name, seq, spec) as seconds:
+async def notify(meta, seq, spec):
+    with attempt("notify", meta, seq, spec) as seconds:
         await asyncio.sleep(seconds)
 
 
+@hookop.on.change("widgets", related={"secrets": secret_of}, revision=REVISIONS[RELEASE])
+async def login(meta, seq, spec, related):
+    result = result_of(texts(related), RELEASE)
+    with attempt("login", meta, seq, spec, result) as seconds:
+        await asyncio.sleep(seconds)
+        await hang_if_asked()
+    return result
+
+
+async def hang_if_asked():
+    """The file lets so many calls through, and keeps the rest half done for a kill to find."""
+    with contextlib.suppress(FileNotFoundError):
+        asked = (FOLDER / "hang").read_text()
+        logins[asked] += 1
+        if logins[asked] > json.loads(asked)["after"]:
+            await asyncio.Event().wait()
+
+
+# On a field, so that an edit of `a` reaches it only through the result.
+@hookop.on.change("widgets", field="spec.b", after=[login], limit=GRANTS_AT_ONCE)
+async def grant(meta, seq, spec, status):
+    with attempt("grant", meta, seq, spec, status.get("login")) as seconds:
+        await asyncio.sleep(4 * seconds)  # long enough for calls to meet
+
+
 @hookop.on.delete("widgets")
-async def backup(name):
-    with attempt("backup", name, None, None) as seconds:
+async def backup(meta):
+    with attempt("backup", meta, None, None) as seconds:
         await asyncio.sleep(seconds)
     return "saved"
 
 
 @hookop.on.delete("widgets", id=IDS["cleanup"], when=lambda status: "backup" in status)
-async def cleanup(name):
-    with attempt("cleanup", name, None, None) as seconds:
+async def cleanup(meta):
+    with attempt("cleanup", meta, None, None) as seconds:
+        await asyncio.sleep(seconds)
+
+
+@hookop.on.delete("widgets", after=[backup])
+async def revoke(meta):
+    with attempt("revoke", meta, None, None) as seconds:
         await asyncio.sleep(seconds)
 
 

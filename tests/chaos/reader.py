@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import random
+import re
 import time
 
 from hookop.core.annotations import Identity
@@ -69,10 +70,11 @@ class Reader:
             body = await self._inspector.read("default", name)
             ended = time.time()
             report = await self._inspector.report(body)
+            judged = time.time()
             self._users.export(body, report.converged)
             self.asked += 1
             if report.converged:
-                sample = Sample(body, report.seq, ids_in(report), began, ended)
+                sample = Sample(body, report.seq, ids_in(report), revision_in(report), began, ended, judged)
                 try:
                     sample = sample._replace(children=await self._children_at(sample))
                 finally:
@@ -88,3 +90,9 @@ class Reader:
 
 def ids_in(report):
     return frozenset(handler.id.partition("/")[0] for handler in report.handlers)
+
+
+def revision_in(report):
+    """The stored one, which a reader with a kubeconfig goes by and has to name."""
+    found = re.search(r"revision (\w+) of login", " ".join(report.unchecked))
+    return found and found[1]

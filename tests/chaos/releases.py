@@ -1,6 +1,7 @@
 """The releases that restarts bring, in turn. Each maps work, as the journal names it, to its handler's id."""
 
-_ALWAYS = {"threaded": "threaded", "step1": "steps", "step2": "steps", "field": "field", "backup": "backup"}
+_ALWAYS = {"threaded": "threaded", "step1": "steps", "step2": "steps", "field": "field"}
+_ALWAYS |= {work: work for work in ("login", "grant", "backup", "revoke")}
 
 # `audit` is dropped and comes back, `index` is added and dropped, and the other three are renamed and named back.
 RELEASES = [
@@ -10,9 +11,24 @@ RELEASES = [
     _ALWAYS | {"audit": "audit", "notify": "notify", "cleanup": "teardown", "sync": "pieces"},
 ]
 
-ON_DELETE = ("backup", "cleanup")
+# Of `login`, in each release.
+REVISIONS = ["1", "2", "2", "1"]
+
+ON_DELETE = ("backup", "cleanup", "revoke")
+GRANTS_AT_ONCE = 3
+SECRETS = ("key0", "key1", "key2")
 
 
 def on_change(release):
     """The work of its create and update handlers, with their ids."""
     return {work: key for work, key in RELEASES[release].items() if work not in (*ON_DELETE, "sync")}
+
+
+def secret_of(spec):
+    """The one that `login` picks."""
+    return SECRETS[spec["a"]]
+
+
+def result_of(password, release):
+    """What `login` returns."""
+    return f"{password} at revision {REVISIONS[release]}"

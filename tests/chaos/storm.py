@@ -1,4 +1,4 @@
-"""`make chaos`: edits and rollbacks through two replicas, while releases change and everything around them fails.
+"""`make chaos`: edits, rotations, pauses and rollbacks through two replicas, while releases change and all else fails.
 
 The seed fixes the edits and the order of the faults; where each fault strikes depends on timing.
 """
@@ -6,6 +6,7 @@ The seed fixes the edits and the order of the faults; where each fault strikes d
 import argparse
 import contextlib
 import json
+import os
 import random
 import tempfile
 import time
@@ -18,10 +19,10 @@ from hookop.errors import RequestError
 from hookop.kube.errors import KubeError
 from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, wait_until
-from tests.chaos import checks
-from tests.chaos.reader import Reader, ids_in
-from tests.chaos.releases import RELEASES, on_change
-from tests.chaos.users import BY_A_USER, PATIENCE, Users
+from tests.chaos import checks, scenes
+from tests.chaos.reader import Reader, ids_in, revision_in
+from tests.chaos.releases import GRANTS_AT_ONCE, RELEASES, REVISIONS, on_change
+from tests.chaos.users import BY_A_USER, CLIENTS, PATIENCE, Users
 from tests.support import audit
 from tests.support.crds import crd
 from tests.support.processes import Hookop
@@ -30,7 +31,7 @@ from tests.support.proxy import Proxy
 RESTARTS = ("kill the leader", "stop the leader")
 FAULTS = (*RESTARTS, "cut connections", "cut off the webhook", "restart the API server", "stall connections")
 LEASE_SECONDS = 6
-CLIENTS = 4
+ROOT = Path(__file__).parents[2]
 
 
 class Replica:
@@ -53,6 +54,7 @@ class Replica:
                 self._folder / f"{self.address[-5:]}-{self.starts}.log",
                 *("run", Path(__file__).with_name("handlers.py"), *flags, "--lease-duration", LEASE_SECONDS),
                 env={
+                    "PYTHONPATH": os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))),
                     "CHAOS_FOLDER": str(self._folder),
                     "CHAOS_SEED": f"{seed}-{self.starts}",
                     "CHAOS_RELEASE": json.dumps([release, RELEASES[release]]),
@@ -85,10 +87,10 @@ class Storm:
     def leader(self):
         return self.wait(lambda: next((replica for replica in self.replicas if replica.leads), None), "a leader")
 
-    def begin_rollout(self):
-        """The standby gets the next release, and leads with it after the leader's restart."""
+    def begin_rollout(self, steps=1):
+        """The standby gets a later release, and leads with it after the leader's restart."""
         leader = self.leader()
-        self.release = (self.release + 1) % len(RELEASES)
+        self.release = (self.release + steps) % len(RELEASES)
         self.faults["new releases"] += 1
         next(replica for replica in self.replicas if replica is not leader).process.kill()
 
@@ -116,6 +118,7 @@ class Storm:
     def create_everything(self):
         """Half are exported once they have converged. The others' creation meets the first edits."""
         first, second = self.users.names[::2], self.users.names[1::2]
+        self.users.create_secrets()
         for name in first:
             self.users.create(name)
         for name in first:
@@ -141,13 +144,20 @@ class Storm:
                 for future in pending:
                     future.result()
 
+    def unpause_everything(self):
+        for name in self.users.paused():
+            self.users.unpause(name, self.reader.ask)
+
     def settle(self):
         """The violations at the first moment at which the last release is said to have converged on every object."""
         ids = {*on_change(self.release).values(), RELEASES[self.release]["sync"]}
         reports = []
 
+        def has_come(report):  # the revision is the one thing that this reader cannot check
+            return (ids_in(report), revision_in(report), len(report.unchecked)) == (ids, REVISIONS[self.release], 1)
+
         def unsettled():
-            return [each.name for each in reports if not each.converged or each.unchecked or ids_in(each) != ids]
+            return [each.name for each in reports if not (each.converged and has_come(each))]
 
         def converged():
             time.sleep(len(self.users.names) / 250)  # a list of them all is not cheap
@@ -161,7 +171,9 @@ class Storm:
         seqs = {report.name: report.seq for report in reports}
         return {
             "objects that never converged": unsettled(),
-            "pairs on an old spec": checks.pairs_on_an_old_spec(journal, bodies, seqs, self.release),
+            "pairs on an old spec or input": checks.pairs_left_behind(
+                journal, bodies, seqs, self.release, self.users.rotations
+            ),
             "children unlike their parent's spec": [
                 c for body in bodies for c in checks.wrong_children(body, children)
             ],
@@ -176,25 +188,32 @@ class Storm:
         return log.writes("widgets") + log.writes("configmaps") + checks.attempts(self.journal())[runs:]
 
     def delete_everything(self):
-        """With the webhook cut off, every third is rolled back just before its deletion and every third just after."""
+        """With the webhook cut off, every third is rolled back just before its deletion and every third just after.
+
+        The others of that half are deleted in a pause, which outlasts the leader.
+        """
         self.begin_rollout()
         first, second = self.users.names[::2], self.users.names[1::2]
         with cut(self.service):
             for number, name in enumerate(first):
                 if number % 3 == 0:
                     self.users.roll_back(name, self.reader.ask)
+                if number % 3 == 2:
+                    self.users.pause(name, self.reader.ask)
                 self.users.delete(name)
                 if number % 3 == 1:
                     self.users.roll_back(name, self.reader.ask)
         self.strike("kill the leader")
         for name in second:
             self.users.delete(name)
+        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
+        self.unpause_everything()
         with contextlib.suppress(TimeoutError):
             self.wait(lambda: not self.cluster.list("widgets"), "every object to go")
         return [body["metadata"]["name"] for body in self.cluster.list("widgets")]
 
-    def journal(self):
-        lines = (self.folder / "journal").read_text().split("\n")[:-1]  # the last may be half written
+    def journal(self, since=0):
+        lines = (self.folder / "journal").read_text().split("\n")[since:-1]  # the last may be half written
         return [json.loads(line) for line in lines]
 
     def children_pruned(self):
@@ -231,22 +250,39 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             storm.create_everything()
             storm.edit_through_faults(edits, faults)
             storm.strike("cut off the webhook")  # with no edit after it to hide what a rollback has lost
+            storm.unpause_everything()
             violations = storm.settle()
+            for scene in scenes.ALL:
+                scene(storm)
+                for kind, found in storm.settle().items():  # before the next runs `login` again
+                    violations[kind] += found
             violations["writes and runs once quiet"] = storm.restart_quietly(quiet_restart, quiet_seconds)
             violations["stuck finalizers"] = stuck = storm.delete_everything()
         journal, pruned = storm.journal(), storm.children_pruned()
         gone = {*users.names, *users.short_lived} - {*stuck}
         violations |= {
-            'early "converged"': checks.early_verdicts(journal, reader.samples),
+            'early "converged"': checks.early_verdicts(journal, reader.samples, users.rotations),
+            "starts out of turn": checks.starts_out_of_turn(journal),
+            "starts in a pause": checks.starts_in_a_pause(journal, users.pauses),
+            "starts over the limit": checks.starts_over_the_limit(journal),
             "children deleted by mistake": checks.mistaken_deletions(journal, pruned),
             "overlapping passes": checks.overlaps(journal),
             "objects gone without cleanup": checks.skipped_cleanups(journal, gone),
         }
-        successes = [(e["name"], e["work"], e["seq"], str(e["value"])) for e in journal if e["event"] == "succeeded"]
+        successes = [
+            (e["name"], e["work"], e["seq"], str(e["value"]), e["result"]) for e in journal if e["event"] == "succeeded"
+        ]
+        ends = [entry for entry in journal if entry["event"] in ("succeeded", "failed")]
         return violations, {
             **storm.faults,
             **dict(sorted(users.done.items())),
             "children pruned": len(pruned),
+            "attempts that ended in a pause": sum(
+                checks.is_in_a_pause(users.pauses[e["name"]], e["watched"], e["time"]) for e in ends
+            ),
+            "starts that reached the limit": sum(
+                count == GRANTS_AT_ONCE for _, count in checks.grants_at_once(journal)
+            ),
             "verdicts": reader.asked,
             'verdicts that said "converged"': len(reader.samples),
             "of them checked with their children": sum(sample.children is not None for sample in reader.samples),
@@ -254,7 +290,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             "releases that ran handlers": len({entry["release"] for entry in checks.attempts(journal)}),
             "attempts": sum(entry["event"] == "started" for entry in journal),
             "successful runs": len(successes),
-            "of them repeated for one seq and value": len(successes) - len(set(successes)),
+            "of them repeated for one seq, value and result": len(successes) - len(set(successes)),
             "seconds": round(time.monotonic() - began),
         }
 
@@ -268,7 +304,7 @@ def main():
     violations, figures = run(folder, **vars(parser.parse_args()))
     (folder / "violations.json").write_text(json.dumps(violations, indent=2, default=sorted))
     for name, value in (figures | {name: len(found) for name, found in violations.items()}).items():
-        print(f"{name:<42}{value:>8}")
+        print(f"{name:<56}{value:>8}")
     raise SystemExit(any(violations.values()))
 
 

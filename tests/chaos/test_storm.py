@@ -13,3 +13,8 @@ def test_a_short_storm_leaves_nothing_behind(tmp_path):
     for name in ("replaces that rolled progress back", "children edited", "children deleted", "children pruned"):
         assert figures[name]
     assert figures["of them checked with their children"]
+    for name in ("rotations that undid the last", "edits during a pause", "rotations while no operator ran"):
+        assert figures[name]
+    for scene in ("a Secret taken back", "a revision taken back", "a revision carried on"):
+        assert figures[f"{scene}: logins done at the kill"]
+        assert figures[f"{scene}: logins cut short"]

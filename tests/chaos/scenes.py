@@ -1,0 +1,75 @@
+"""Crashes that chance seldom times well. Each begins when all has converged, and no edit hides what it loses."""
+
+import json
+from collections import Counter
+from functools import partial
+
+from hookop.testing import wait_until
+from tests.chaos.releases import RELEASES, REVISIONS, SECRETS, secret_of
+from tests.chaos.users import PATIENCE
+
+
+class HalfWay:
+    """From now on, `login` ends for half of so many objects and hangs for the rest."""
+
+    def __init__(self, storm, title, objects):
+        self._storm, self._title, self._half = storm, title, objects // 2
+        self._since, self._file = len(storm.journal()), storm.folder / "hang"
+        draft = storm.folder / "hang.draft"
+        draft.write_text(json.dumps({"scene": title, "after": self._half}))
+        draft.rename(self._file)
+
+    def kill(self, *others):
+        """The leader, once it has come that far, and the `others` before it."""
+        storm = self._storm
+
+        def reached():
+            events = Counter(entry["event"] for entry in self._logins())
+            return events["started"] > events["succeeded"] + events["failed"] >= self._half
+
+        storm.wait(reached, "half of the logins")
+        leader = storm.leader()
+        for replica in (*others, leader):
+            replica.process.kill()
+        self._file.unlink()
+        storm.faults["kill the leader"] += 1
+        last = Counter({entry["name"]: entry["event"] for entry in self._logins()}.values())
+        storm.faults[f"{self._title}: logins done at the kill"] = last["succeeded"]
+        storm.faults[f"{self._title}: logins cut short"] = last["started"]
+        # Its holder is dead, and the storm's other kills wait for it to run out.
+        for lease in storm.cluster.list("leases"):
+            storm.cluster.patch("leases", lease["metadata"]["name"], spec={"holderIdentity": ""})
+
+    def _logins(self):
+        return [entry for entry in self._storm.journal(self._since) if entry["work"] == "login"]
+
+
+def take_a_secret_back(storm):
+    """It goes A → B → A around a kill of both replicas. The other Secrets are rotated while neither runs."""
+    users = storm.users
+    [(secret, readers)] = Counter(secret_of(body["spec"]) for body in storm.cluster.list("widgets")).most_common(1)
+    half_way = HalfWay(storm, "a Secret taken back", readers)
+    users.rotate(secret, 1)
+    half_way.kill(*storm.replicas)
+    for name in SECRETS:
+        users.rotate(name, -1)
+        storm.faults["rotations while no operator ran"] += 1
+    for name in users.names:
+        storm.reader.ask(name)
+
+
+def interrupt_a_revision(storm, *, take_back):
+    """The first leader that has it is killed half-way through the objects. The next has it too, or the old release."""
+    old, leader = storm.release, storm.leader()
+    steps = next(n for n in range(len(RELEASES)) if REVISIONS[(old + n) % len(RELEASES)] != REVISIONS[old])
+    storm.begin_rollout(steps)
+    half_way = HalfWay(storm, f"a revision {'taken back' if take_back else 'carried on'}", len(storm.users.names))
+    storm.strike("stop the leader")
+    if take_back:
+        # The one that has stopped stays down until then, or the old release might lead first.
+        wait_until(lambda: any(each.leads for each in storm.replicas if each is not leader), "a leader", PATIENCE)
+        storm.release = old
+    half_way.kill()
+
+
+ALL = (take_a_secret_back, *(partial(interrupt_a_revision, take_back=each) for each in (True, False)))
