@@ -61,6 +61,27 @@ def attempt(work, meta, seq, value, result=None):
         note("succeeded")
 
 
+# First, so that the rest of a pass is still to come while it hangs.
+@hookop.on.change("widgets", related={"secrets": secret_of}, revision=REVISIONS[RELEASE])
+async def login(meta, seq, spec, related):
+    result = result_of(texts(related), RELEASE)
+    with attempt("login", meta, seq, spec, result) as seconds:
+        await asyncio.sleep(seconds)
+        await hang_if_asked()
+    return result
+
+
+async def hang_if_asked():
+    """The file lets so many calls through, and keeps the rest half done for as long as it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        asked = (FOLDER / "hang").read_text()
+        logins[asked] += 1
+        hangs = logins[asked] > json.loads(asked)["after"]
+        while hangs:
+            await asyncio.sleep(0.1)
+            hangs = (FOLDER / "hang").read_text() == asked
+
+
 @hookop.on.create("widgets")
 @hookop.on.update("widgets")
 def threaded(meta, seq, spec):
@@ -99,24 +120,6 @@ for work in sorted(IDS.keys() & {"audit", "index"}):
 async def notify(meta, seq, spec):
     with attempt("notify", meta, seq, spec) as seconds:
         await asyncio.sleep(seconds)
-
-
-@hookop.on.change("widgets", related={"secrets": secret_of}, revision=REVISIONS[RELEASE])
-async def login(meta, seq, spec, related):
-    result = result_of(texts(related), RELEASE)
-    with attempt("login", meta, seq, spec, result) as seconds:
-        await asyncio.sleep(seconds)
-        await hang_if_asked()
-    return result
-
-
-async def hang_if_asked():
-    """The file lets so many calls through, and keeps the rest half done for a kill to find."""
-    with contextlib.suppress(FileNotFoundError):
-        asked = (FOLDER / "hang").read_text()
-        logins[asked] += 1
-        if logins[asked] > json.loads(asked)["after"]:
-            await asyncio.Event().wait()
 
 
 # On a field, so that an edit of `a` reaches it only through the result.

@@ -1,4 +1,4 @@
-"""Crashes that chance seldom times well. Each begins when all has converged, and no edit hides what it loses."""
+"""Faults that chance seldom times well. Each begins when all has converged, and no later edit hides what it loses."""
 
 import json
 from collections import Counter
@@ -19,29 +19,51 @@ class HalfWay:
         draft.write_text(json.dumps({"scene": title, "after": self._half}))
         draft.rename(self._file)
 
+    def logins(self):
+        """How many objects' last entry since then is of each event."""
+        return Counter({entry["name"]: entry["event"] for entry in self._entries()}.values())
+
+    def let_go(self):
+        self._file.unlink()
+
     def kill(self, *others):
         """The leader, once it has come that far, and the `others` before it."""
         storm = self._storm
 
         def reached():
-            events = Counter(entry["event"] for entry in self._logins())
+            events = Counter(entry["event"] for entry in self._entries())
             return events["started"] > events["succeeded"] + events["failed"] >= self._half
 
         storm.wait(reached, "half of the logins")
         leader = storm.leader()
         for replica in (*others, leader):
             replica.process.kill()
-        self._file.unlink()
+        self.let_go()
         storm.faults["kill the leader"] += 1
-        last = Counter({entry["name"]: entry["event"] for entry in self._logins()}.values())
+        last = self.logins()
         storm.faults[f"{self._title}: logins done at the kill"] = last["succeeded"]
         storm.faults[f"{self._title}: logins cut short"] = last["started"]
         # Its holder is dead, and the storm's other kills wait for it to run out.
         for lease in storm.cluster.list("leases"):
             storm.cluster.patch("leases", lease["metadata"]["name"], spec={"holderIdentity": ""})
 
-    def _logins(self):
+    def _entries(self):
         return [entry for entry in self._storm.journal(self._since) if entry["work"] == "login"]
+
+
+def pause_in_a_pass(storm):
+    """The first handler ends when the pause has come, so the others have to wait for the unpause."""
+    users, leader, names = storm.users, storm.leader(), storm.users.names[:5]
+    half_way, heard = HalfWay(storm, "a pause", 0), leader.process.log.count("Paused: ")
+    for name in names:
+        users.edit(name, {"a": (storm.cluster.get("widgets", name)["spec"]["a"] + 1) % len(SECRETS)})
+    storm.wait(lambda: half_way.logins()["started"] == len(names), "the logins to start")
+    for name in names:
+        users.pause(name, storm.reader.ask)
+    storm.wait(lambda: leader.process.log.count("Paused: ") >= heard + len(names), "the pauses to come")
+    half_way.let_go()
+    storm.wait(lambda: not half_way.logins()["started"], "the logins to end")
+    storm.unpause_everything()
 
 
 def take_a_secret_back(storm):
@@ -72,4 +94,4 @@ def interrupt_a_revision(storm, *, take_back):
     half_way.kill()
 
 
-ALL = (take_a_secret_back, *(partial(interrupt_a_revision, take_back=each) for each in (True, False)))
+ALL = (pause_in_a_pass, take_a_secret_back, *(partial(interrupt_a_revision, take_back=each) for each in (True, False)))

@@ -12,6 +12,7 @@ def test_a_short_storm_leaves_nothing_behind(tmp_path):
     assert figures["releases that ran handlers"] > 2
     for name in ("replaces that rolled progress back", "children edited", "children deleted", "children pruned"):
         assert figures[name]
+    assert figures["attempts that ended in a pause"]
     assert figures["of them checked with their children"]
     for name in ("rotations that undid the last", "edits during a pause", "rotations while no operator ran"):
         assert figures[name]
