@@ -6,7 +6,7 @@ from tests.chaos import storm
 @pytest.mark.timeout(600)
 def test_a_short_storm_leaves_nothing_behind(tmp_path):
     quiet = {"quiet_seconds": 1, "quiet_restart": "stop the leader"}  # which spares a wait for the Lease
-    violations, figures = storm.run(tmp_path, objects=20, edits=300, faults=6, seed=1, **quiet)
+    violations, figures = storm.run(tmp_path, objects=20, edits=300, faults=6, seed=2, **quiet)
     assert violations == {name: [] for name in violations}
     assert all(figures[fault] for fault in storm.FAULTS)
     assert figures["releases that ran handlers"] > 2
