@@ -13,6 +13,7 @@ from hookop.core.resources import EVERYTHING, Resource
 from hookop.errors import AdmissionError, OperatorError, PermanentError, TemporaryError
 from hookop.handlers.backoff import exponential
 from hookop.handlers.cache import Cache
+from hookop.handlers.definitions import kind
 from hookop.handlers.events import event, exception, info, warn
 from hookop.handlers.failures import ErrorsMode
 from hookop.handlers.filters import ABSENT, PRESENT, all_, any_, none_, not_
@@ -32,11 +33,13 @@ from hookop.handlers.registry import OperatorRegistry, get_default_registry, nee
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.stopper import DaemonStopped, DaemonStoppingReason
 from hookop.handlers.subhandlers import execute, register, subhandler
-from hookop.handlers.types import Body, Memo, Meta, Patch, Spec, Status
+from hookop.handlers.types import Body, Children, Memo, Meta, Patch, Related, Spec, Status
 from hookop.kube.connection_info import ConnectionInfo
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import ObjectLogger as Logger
 from hookop.manager.embedded import operator, run
+from hookop.models.kind import Kind
+from hookop.models.rules import rule
 from hookop.on import daemon, index, timer
 
 if typing.TYPE_CHECKING:
@@ -64,6 +67,7 @@ __all__ = [
     "AsyncClient",
     "Body",
     "Cache",
+    "Children",
     "Client",
     "ConnectionInfo",
     "DaemonStopped",
@@ -73,6 +77,7 @@ __all__ = [
     "DiffOperation",
     "ErrorsMode",
     "Index",
+    "Kind",
     "KubeError",
     "Logger",
     "Memo",
@@ -83,6 +88,7 @@ __all__ = [
     "Patch",
     "PermanentError",
     "Reason",
+    "Related",
     "Resource",
     "Spec",
     "Status",
@@ -104,6 +110,7 @@ __all__ = [
     "harmonize_naming",
     "index",
     "info",
+    "kind",
     "label",
     "needs",
     "none_",
@@ -112,6 +119,7 @@ __all__ = [
     "operator",
     "register",
     "remove_owner_reference",
+    "rule",
     "run",
     "set_default_registry",
     "subhandler",

@@ -1,7 +1,7 @@
 """The decorators that declare handlers.
 
 A resource is named as `("example.com", "v1", "databases")`, `("example.com/v1", "databases")`,
-`("databases.example.com")`, or by one word: its plural, kind or short name.
+`("databases.example.com")`, by one word (its plural, kind or short name), or by what `hookop.kind` returns.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +11,7 @@ from hookop.core.resources import Marker, Resource
 from hookop.handlers import options as _options
 from hookop.handlers import registry as _registry
 from hookop.handlers.declarations import Declaration, check_options
+from hookop.handlers.definitions import convert
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.signatures import Function, describe
 from hookop.handlers.subhandlers import register, subhandler
@@ -18,6 +19,7 @@ from hookop.handlers.subhandlers import register, subhandler
 __all__ = [
     "change",
     "cleanup",
+    "convert",
     "create",
     "daemon",
     "delete",

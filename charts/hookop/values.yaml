@@ -1,4 +1,4 @@
-# `hookop manifests FILE` prints operatorName, handlers, namespaces and rbac for your handlers.
+# `hookop manifests FILE` prints operatorName, handlers, namespaces, rbac and crds for your handlers.
 
 # The operator's --name. It is in the annotations' keys, so keep it for good. One release per name in a cluster.
 operatorName: default
@@ -36,6 +36,9 @@ rbac:
   namespaceRules: {}
   # For what `hookop.needs` does not declare; granted like `rules`.
   extraRules: []
+
+# CustomResourceDefinitions to install and upgrade with the release. An uninstall leaves them.
+crds: []
 
 serviceAccount:
   create: true

@@ -14,12 +14,12 @@ from hookop.core.diff import diff
 from hookop.core.documents import Object, TooDeepError, encode_within_limit, lookup, merged
 from hookop.core.patches import from_merge_patch
 from hookop.errors import AdmissionError, PermanentError
-from hookop.handlers.arguments import Lazy, copy_of
+from hookop.handlers.arguments import Lazy, Whole, copy_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.signatures import InvalidSpecError
+from hookop.handlers.models import InvalidSpecError
 from hookop.handlers.types import Body, Memo, without_bookkeeping
 from hookop.part import Part
 from hookop.server.requests import check_object
@@ -107,8 +107,8 @@ class AdmissionCall:
             "userinfo": request.get("userInfo") or {},
             "headers": self._headers,
             "warnings": self._warnings,
-            "old": Lazy(lambda: None if old is None else Body(copy_of(old))),
-            "new": Lazy(lambda: None if new is None else Body(copy_of(new))),
+            "old": Whole(lambda: None if old is None else Body(copy_of(old))),
+            "new": Whole(lambda: None if new is None else Body(copy_of(new))),
             "diff": Lazy(lambda: diff(copy_of(old), copy_of(new))),
         }
 

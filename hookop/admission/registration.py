@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from hookop.admission.configuration import Endpoint, WebhookConfiguration
@@ -41,12 +41,15 @@ _TRIES_WITH_ADDITIONS = 8
 # On a configuration: the Lease of the replicas that keep it, or nothing under --standalone.
 _LEASE = f"{DOMAIN}/lease"
 
+Publish = Callable[[Callable[[str], Object], Callable[[Object], bool]], Awaitable[None]]
+"""Writes the operator's address and CAs elsewhere too. It gets the `clientConfig` by path, and which others will do."""
+
 
 class Registration(Part):
     """Every write is conditional, and made only where the configuration differs."""
 
-    def __init__(self, context: Context, options: Options, server: https.HttpsServer) -> None:
-        self._client, self._https, self._leads = context.client, server, False
+    def __init__(self, context: Context, options: Options, server: https.HttpsServer, also: Publish) -> None:
+        self._client, self._https, self._leads, self._also = context.client, server, False, also
         endpoint = Endpoint(options.webhook_url or server.url, options.service, server.bundle.trusted)
         # An operator outside the cluster has no namespace to be locked out of: its kubeconfig's is only a default.
         own = [options.service.namespace] if options.service else []
@@ -116,10 +119,14 @@ class Registration(Part):
                 if validating or (whole and self._may_look_for_validators):
                     await self._write(VALIDATING, await self._find_validating(validating), validating, whole)
                 await self._write(MUTATING, found, mutating, whole, bare_probe)
+                await self._also(endpoint.client_config, lambda present: not whole and self._trusts_own(present))
                 return mutating
             except ApiError as error:
                 if error.code != 409:  # another replica was first
                     raise
+
+    def _trusts_own(self, client_config: Object) -> bool:
+        return includes(trusted_by([{"clientConfig": client_config}]), self._own)
 
     def _to_trust(self, webhooks: list[Object]) -> bytes:
         """Other CAs stay beside this replica's own until nothing has changed for a while."""

@@ -120,8 +120,10 @@ class ChildWriter:
         return self._strategy(child) is Strategy.ON_DELETE or is_as_applied(child, manifest, self._identity)
 
     def _is_claimed(self, child: Object) -> bool:
-        labels = child["metadata"].get("labels") or {}
-        return is_child_of(self._parent, child) and child_label(self._identity) in labels
+        """The garbage collector cannot follow a reference to a version that is no longer served."""
+        labels, owner = child["metadata"].get("labels") or {}, controller_of(child) or {}
+        is_current = is_child_of(self._parent, child) and owner["apiVersion"] == self._parent["apiVersion"]
+        return is_current and child_label(self._identity) in labels
 
     async def _ensure(self, manifest: Object, seen: Object | None) -> None:
         # What else the handlers returned may be made from a value that they would have read from an unseen child.
@@ -179,6 +181,9 @@ class ChildWriter:
             others = [owner for owner in owners if title_of(owner, owner["name"]) != title]
             metadata["ownerReferences"] = [*others, build_owner_reference(parent)]
             metadata["managedFields"] = _without_restorer(child, self._identity)
+        else:
+            owners, version = child["metadata"]["ownerReferences"], {"apiVersion": parent["apiVersion"]}
+            metadata["ownerReferences"] = [each | version if each.get("controller") else each for each in owners]
         return self._took(await self._patch_metadata(child, metadata), "Took back" if orphan else "Updated")
 
     async def _check_parent(self) -> None:

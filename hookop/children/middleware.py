@@ -15,6 +15,7 @@ from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
 from hookop.core.churn import Churn
 from hookop.core.conditions import patched, timeless
+from hookop.core.converted import why_unconverted
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, version_of
 from hookop.core.picks import Pick
@@ -88,6 +89,9 @@ class SyncMiddleware(Part, ReadsOthers):
         if not handlers or handlers.resource not in self._handlers:
             if (key := self._context.identity.keys(body).sync) in annotations_of(body):
                 reply.annotations[key] = None  # from a version of the operator that had sync handlers
+            return reply
+        if why_unconverted(body):  # the reconciler has reported it, and its children stay as they are
+            self._order(self._run(handlers.resource, body, children, related), SyncResult(), request, reply)
             return reply
         # With the results that this very reply stores, so that children can be made from them at once.
         if (status := applied(body, reply.orders.changes).get("status")) is not None:

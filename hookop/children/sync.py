@@ -30,12 +30,12 @@ from hookop.core.sync_status import SyncStatus
 from hookop.errors import PermanentError
 from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.execution import Call, Executor, Outcome
-from hookop.handlers.manifests import WHEN_READY
+from hookop.handlers.manifests import WHEN_READY, as_dict
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
 from hookop.handlers.related import Choice, Picker, related_argument
 from hookop.handlers.signatures import Function
-from hookop.handlers.types import Body, without_bookkeeping
+from hookop.handlers.types import Body, Children, without_bookkeeping
 from hookop.protocol import LoopReport, RelatedRule
 
 _SUCCEEDED = Attempts(state=State.SUCCEEDED)
@@ -156,9 +156,9 @@ class SyncRun:
             return _UNASKED  # it would take an object that was never fetched for one that does not exist
         result.choices += choices
 
-        def children() -> Object:
+        def children() -> Children:
             own = [child for child in self.children if self._maker_of(child) in (handler, None)]
-            return {word: self._by_name(kind, own) for word, (kind, _) in handler.children.items()}
+            return Children({word: self._by_name(kind, own) for word, (kind, _) in handler.children.items()})
 
         call.own["children"] = Lazy(children)
         words = handler.declaration.related
@@ -184,7 +184,10 @@ class SyncRun:
             raise PermanentError(f"it must return a list of manifests or None, not {type(returned).__name__}")
         parent, identity = self.snapshot.body, self.snapshot.identity
         taken = {place_of(each) for manifests in result.manifests.values() for each in manifests}
-        for given in result_patch("", [each for each in returned if each is not WHEN_READY])["status"][""]:
+        kinds = [kind for kind, _ in handler.children.values()]
+        for given in result_patch("", [as_dict(each, kinds) for each in returned if each is not WHEN_READY])["status"][
+            ""
+        ]:
             manifest = handler.checked(given, parent)
             if place_of(manifest) in taken:
                 raise PermanentError(f"{title_under(parent, manifest)} is returned twice")

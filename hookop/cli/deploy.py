@@ -1,4 +1,4 @@
-"""`hookop manifests` and `hookop release`."""
+"""`hookop crds`, `hookop manifests` and `hookop release`."""
 
 import asyncio
 import contextlib
@@ -17,8 +17,10 @@ from hookop.cli.run import load_handlers
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.registry import declared
+from hookop.handlers.loader import load
+from hookop.handlers.registry import declared, definitions, get_default_registry
 from hookop.logs import printable
+from hookop.models.definition import CONVERT_PATH
 from hookop.options import Options
 
 if TYPE_CHECKING:
@@ -29,6 +31,33 @@ T = TypeVar("T")
 commands = typer.Typer()
 
 _FOR_METACONTROLLER = "With --metacontroller"
+
+
+@commands.command()
+def crds(
+    files: flags.Files = None,
+    modules: flags.Modules = None,
+    webhook_url: Annotated[str | None, Option(metavar="URL", help="The operator's, for conversions.")] = None,
+    webhook_service: flags.WebhookService = None,
+) -> None:
+    """Print the CRDs of the kinds that hookop.kind defines. It needs no cluster."""
+    from hookop.admission.configuration import Endpoint
+    from hookop.kube.go_yaml import dump
+
+    options = Options(webhook_url=webhook_url, webhook_service=webhook_service)
+    if not (files or modules):
+        raise OperatorError("Name a file that calls hookop.kind, or a module with -m.")
+    with contextlib.redirect_stdout(sys.stderr):
+        load(files or (), modules or ())
+    if not (found := definitions(get_default_registry())):
+        raise OperatorError(f"hookop.kind is not called in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")
+    webhook = Endpoint(webhook_url, options.service, b"").client_config(CONVERT_PATH) if options.has_webhook else None
+    if not webhook and (names := ", ".join(each.name for each in found if each.needs_conversion)):
+        _note(
+            f"{names} will have no conversions until a running operator fills in its address. "
+            "Give its --webhook-service or --webhook-url, so that applying this again does not undo that."
+        )
+    print("---\n".join(dump(each.crd(webhook)) for each in found), end="")
 
 
 @commands.command()
@@ -60,11 +89,12 @@ def manifests(
     ca_file: Annotated[Path | None, Option(help="Or that CA in a file.", rich_help_panel=_FOR_METACONTROLLER)] = None,
     hook_version: Annotated[str, Option(help="v1 or v2.", rich_help_panel=_FOR_METACONTROLLER)] = "v2",
 ) -> None:
-    """Print the chart values, with the RBAC rules, that these handlers need."""
+    """Print the chart values, with the RBAC rules and CRDs, that these handlers need."""
     import yaml
 
     from hookop.deploy.rbac import Rules
     from hookop.kube.discovery import discover
+    from hookop.kube.go_yaml import dump
     from hookop.remote.decorator_controllers import Hooks, decorator_controllers
 
     identity = Identity(Options(name=name).name)
@@ -116,6 +146,8 @@ def manifests(
     }
     print("# Values for the hookop chart. Declare with hookop.needs what handlers do with a client.")
     print(yaml.safe_dump(values, sort_keys=False, default_flow_style=None, width=120), end="")
+    if found := definitions(registry):
+        print(dump({"crds": [each.crd() for each in found]}), end="")
 
 
 @commands.command()

@@ -5,7 +5,7 @@ that brings back old annotations, they are kubectl's and no longer the operator'
 """
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import orjson
 
@@ -89,3 +89,15 @@ def _owned(body: Object, section: tuple[str, ...]) -> Iterator[tuple[str, Object
     for entry in _entries(body):
         if isinstance(fields := lookup(entry, section), dict):
             yield str(entry.get("manager")), fields
+
+
+def version_written(body: Object, identity: Identity, keys: Iterable[str]) -> str | None:
+    """The apiVersion at which these annotations were last written, which release 0.1.0 did not record itself."""
+    paths = [("fieldsV1", "f:metadata", "f:annotations", f"f:{key}") for key in keys]
+    entries = body["metadata"].get("managedFields") or ()
+    writers = [entry for entry in entries if any(lookup(entry, path) is not None for path in paths)]
+    last: Object = max(
+        writers, key=lambda each: (each.get("manager") == identity.manager, each.get("time", "")), default={}
+    )
+    version: str | None = last.get("apiVersion")
+    return version

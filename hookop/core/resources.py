@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Final
 
-_VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
+VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
 
 class Marker(Enum):
@@ -87,7 +87,7 @@ class Selector:
             case (str() as word,):
                 any_name, _, rest = word.partition(".")
                 version, _, group = rest.partition(".")
-                if _VERSION.fullmatch(version):
+                if VERSION.fullmatch(version):
                     positional = {"version": version, "group": group}
                 elif rest:
                     positional = {"group": rest}
@@ -161,3 +161,4 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases", kind="Lease")
 SECRETS = Resource("", "v1", "secrets", kind="Secret")
 MUTATING = Resource("admissionregistration.k8s.io", "v1", "mutatingwebhookconfigurations", namespaced=False)
 VALIDATING = Resource("admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations", namespaced=False)
+CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)

@@ -8,6 +8,7 @@ from hookop.core import pause, storage
 from hookop.core.annotations import Identity, Rerun
 from hookop.core.basis import Basis
 from hookop.core.churn import UNRECORDED
+from hookop.core.converted import why_unconverted
 from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.core.input_verdict import InputCheck
@@ -28,6 +29,8 @@ def status_of(
 ) -> ObjectStatus:
     """Whoever knows the `declared` handlers can also tell of those that an upgrade has added or dropped."""
     snapshot = Snapshot(body, identity)
+    if why := why_unconverted(body):
+        return ObjectStatus(snapshot.seq, ObjectState.UNREADABLE, problem=why)
     try:
         encode_within_limit(body)
         stored = storage.load_own(snapshot.progress_text, snapshot.uid)

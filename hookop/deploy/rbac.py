@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from hookop.children.declarations import needs
 from hookop.core.documents import Object
-from hookop.core.resources import AmbiguousResourceError, Resource, Selector
+from hookop.core.resources import CRDS, AmbiguousResourceError, Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.needs import EVERY_NAMESPACE, VERBS
-from hookop.handlers.registry import OperatorRegistry, declared, needed
+from hookop.handlers.registry import OperatorRegistry, declared, definitions, needed
 
 _WATCHED = ""
 
@@ -33,6 +33,8 @@ class Rules:
 
     def __init__(self, registry: OperatorRegistry, served: Sequence[Resource] | None) -> None:
         self._served = served
+        self._defined = [each.resource(version) for each in definitions(registry) for version in each.models]
+        self._own = definitions(registry, handled=True)
         self._verbs: dict[tuple[str, str, str], set[str]] = {}
         """By where they are granted, group and resource."""
         self.assumed: dict[str, None] = {}
@@ -45,11 +47,15 @@ class Rules:
             for resource in self._kinds(selector):
                 self._allow(resource, verbs)
         for need in needed(registry):
-            resource = need.kind_among(served or ()) or self._kinds(need.selector)[0]
+            resource = need.kind_among(self._defined) or need.kind_among(served or ()) or self._kinds(need.selector)[0]
             self._allow(resource, need.verbs, f"/{need.subresource}" if need.subresource else "", need.namespace)
 
     def values(self) -> Object:
         values: Object = {"rules": list(self._rules(_WATCHED)), "clusterRules": list(self._rules(EVERY_NAMESPACE))}
+        for converts, verbs in ((False, ["get"]), (True, ["get", "patch"])):  # to compare, and to keep the webhook
+            if names := [each.name for each in self._own if each.needs_conversion is converts]:
+                rule = {"apiGroups": [CRDS.group], "resources": [CRDS.plural], "resourceNames": names, "verbs": verbs}
+                values["clusterRules"].append(rule)
         if others := sorted({where for where, _, _ in self._verbs} - {_WATCHED, EVERY_NAMESPACE}):
             values["namespaceRules"] = {namespace: list(self._rules(namespace)) for namespace in others}
         return values
@@ -86,10 +92,11 @@ class Rules:
 
     def _kinds(self, selector: Selector) -> list[Resource]:
         try:
-            found = selector.select(self._served or ())
+            served = [each for each in self._served or () if each.name not in {own.name for own in self._defined}]
+            found = selector.select([*served, *self._defined])
         except AmbiguousResourceError as error:
             raise OperatorError(f"{error}.") from None
-        if found or (self._served is not None and not selector.specific):
+        if (found and selector.specific) or (self._served is not None and not selector.specific):
             return found
         if (resource := _as_spelt(selector)) is None:
             lack = "There is no cluster to ask" if self._served is None else "The cluster serves no such kind"

@@ -9,12 +9,16 @@ from typing import Any, NoReturn
 import orjson
 
 from hookop.core.progress import Attempts
+from hookop.handlers.models import InvalidSpecError, as_model
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.seen_secrets import SeenSecrets, seen_secrets
-from hookop.handlers.signatures import Signature, validated
+from hookop.handlers.signatures import Signature
 from hookop.handlers.types import Body
 from hookop.kube.errors import KubeError
 from hookop.logs import ObjectLogger, log
+from hookop.models.parsing import Parser
+
+_WITH_THE_SPEC = frozenset({"spec", "body", "old", "new", "diff"})
 
 
 class Lazy:
@@ -32,6 +36,12 @@ class ByName(Lazy):
     __slots__ = ()
 
 
+class Whole(Lazy):
+    """`old` or `new`, where it holds the essence or the object and not one field."""
+
+    __slots__ = ()
+
+
 def no_client(call: object) -> NoReturn:
     raise KubeError("there is no client, as the operator has not logged in")
 
@@ -41,6 +51,8 @@ class Arguments:
 
     secrets: SeenSecrets | None = None
     """What has passed through its `client`."""
+    spec_parser: Parser | None = None
+    """For a `spec` with no annotation, where a Kind names the resource."""
 
     def __init__(
         self,
@@ -70,8 +82,15 @@ class Arguments:
             given = {name: self[name] for source in sources for name in source if name not in left_out}
         else:
             given = {name: self[name] for name in signature.names if any(name in source for source in sources)}
-        if signature.spec_model and "spec" in given and (model := signature.spec_model()):
-            given["spec"] = validated(model, given["spec"])
+        if self.target and self.target.unconverted and not _WITH_THE_SPEC.isdisjoint(given):
+            raise InvalidSpecError(self.target.unconverted)
+        if signature.parsers or self.spec_parser:
+            for name, parser in {
+                "spec": self.spec_parser,
+                **(signature.parsers() if signature.parsers else {}),
+            }.items():
+                if parser and name in given:
+                    given[name] = as_model(parser, name, given[name], whole=isinstance(self.own.get(name), Whole))
         return given
 
     def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:

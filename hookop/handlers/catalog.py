@@ -12,7 +12,9 @@ from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration, by_id
 from hookop.handlers.dependencies import Graph, pickers_of
 from hookop.handlers.kinds import ADMISSION_KINDS, HandlerKind
-from hookop.handlers.registry import OperatorRegistry, check_same_function, declared
+from hookop.handlers.registry import OperatorRegistry, check_same_function, converters, declared
+from hookop.models.conversion import Converter
+from hookop.models.kind import definition_of
 
 # Short enough to be a DNS label with a number after it.
 _MAX_SLUG = 56
@@ -67,8 +69,14 @@ class Handler:
 class ResourceHandlers:
     """Everything declared for one kind."""
 
-    def __init__(self, resource: Resource, declarations: Sequence[Declaration]) -> None:
-        self.resource, self.declarations = resource, declarations
+    def __init__(
+        self, resource: Resource, declarations: Sequence[Declaration], converter: Converter | None = None
+    ) -> None:
+        self.resource, self.declarations, self.converter = resource, declarations, converter
+        self.wants_health = any(
+            d.defined and d.traits.stamped and definition_of(d.defined).health for d in declarations
+        )
+        """Its CRD says that an object is in progress until the operator says otherwise."""
         groups, syncing = by_id(d for d in declarations if d.traits.reasons), self.of(HandlerKind.SYNC)
         life, cleanup = Graph(declarations, cleanup=False), Graph(declarations, cleanup=True)
         self.sync_waits = {each: life.of_sync(each) for each in syncing if each.after}
@@ -128,9 +136,9 @@ class Catalog:
                 missing[declaration.selector] = None
             for resource in found:
                 matched.setdefault(resource, []).append(declaration)
-        catalog = cls(
-            {(r.api_version, r.kind): ResourceHandlers(r, group) for r, group in matched.items()}, list(missing)
-        )
+        by_name = converters(registry)
+        kinds = [ResourceHandlers(r, group, by_name.get(r.name)) for r, group in matched.items()]
+        catalog = cls({(each.resource.api_version, each.resource.kind): each for each in kinds}, list(missing))
         catalog._check_one_version_each()
         return catalog
 

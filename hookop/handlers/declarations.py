@@ -18,6 +18,8 @@ from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
 from hookop.handlers.kinds import TRAITS, HandlerKind, Traits
 from hookop.handlers.signatures import Function, Signature, describe, is_async, is_generator, name_of
+from hookop.models.kind import Kind, definition_of, version_of
+from hookop.models.parsing import Parser, is_model
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 OPERATIONS: tuple[str, ...] = get_args(Operation)
@@ -89,6 +91,9 @@ class Declaration:
     revision: str | None
     every: float | None
     limit: int | None
+    defined: Kind | None
+    """The Kind that names its resource, if one does."""
+    spec_parser: Parser | None
 
     def asks_for(self, names: Collection[str]) -> bool:
         """Whether the function, or one given in its options, may read one of these arguments."""
@@ -119,7 +124,7 @@ class Declaration:
             _check_numbers(options)
             if is_generator(fn) and not TRAITS[kind].may_yield:
                 raise ValueError("it has a `yield`, so calling it would run nothing; only a sync handler may yield")
-            delay = options.get("initial_delay")
+            delay, defined = options.get("initial_delay"), _defined(words, options)
             parsed = {
                 "initial_delay": Signature.of(delay) if callable(delay) else delay,
                 "operations": _operations(kind, options),
@@ -146,6 +151,8 @@ class Declaration:
                 revision=_revision(options.get("revision")),
                 every=options.get("every"),
                 limit=options.get("limit"),
+                defined=defined,
+                spec_parser=definition_of(defined).parsers[version_of(defined)] if defined else None,
             )
         except (TypeError, ValueError) as error:
             raise DeclarationError(f"{describe(fn)}: {error}") from None
@@ -166,6 +173,8 @@ class Declaration:
                     f"{describe(signature.fn)} asks for an argument named {unknown[0]!r}, which {who} do not get."
                     f"{suggestion(unknown[0], available)} They get: {', '.join(sorted(available))}."
                 )
+            if self.defined and signature.parsers:
+                _check_version(signature, self.defined)
 
 
 def check_options(decorator: str, options: Mapping[str, Any], known: Collection[str]) -> None:
@@ -185,6 +194,28 @@ def by_id(declarations: Iterable[Declaration]) -> dict[str, list[Declaration]]:
     for declaration in declarations:
         groups.setdefault(declaration.id, []).append(declaration)
     return groups
+
+
+def _defined(words: Sequence[Any] | None, options: Mapping[str, Any]) -> Kind | None:
+    if not (words and isinstance(kind := words[0], Kind)):
+        if words and is_model(words[0]):
+            raise ValueError(f"{words[0].__name__} is a model: name the resource by what hookop.kind returns")
+        return None
+    if len(words) > 1:
+        raise ValueError(f"{kind.kind} names the resource by itself; for another version write {kind.kind}.at('v1')")
+    return kind.at(options.get("version") or version_of(kind))
+
+
+def _check_version(signature: Signature, kind: Kind) -> None:
+    """Another version's model might fit by its defaults, and say something else."""
+    assert signature.parsers
+    for name, parser in signature.parsers().items():
+        for version, model in definition_of(kind).models.items():
+            if parser and model in parser.models and kind.model not in parser.models:
+                raise DeclarationError(
+                    f"{describe(signature.fn)} takes {name!r} as {model.__name__}, which is {version}, but handles "
+                    f"{version_of(kind)}. Use {kind.model.__name__}, or handle {kind.kind}.at({version!r})."
+                )
 
 
 def _id(fn: Function, given: str | None, path: Path) -> str:

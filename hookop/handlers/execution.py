@@ -131,6 +131,7 @@ class Call(Arguments):
         **own: Any,
     ) -> None:
         self.executor, self.declaration, self._traits = executor, declaration, declaration.traits
+        self.spec_parser = declaration.spec_parser
         self.filter_error: BaseException | None = None
         self.obstacle: BaseException | None = None
         """What has kept the function's code from running, or that of one of its sub-handlers."""

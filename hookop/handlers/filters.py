@@ -10,7 +10,8 @@ from typing import Any, Final
 from hookop.core.baseline import UNKNOWN
 from hookop.core.documents import Object, annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
-from hookop.handlers.signatures import Function, Signature, required_names, uses_variable
+from hookop.handlers.models import TYPED
+from hookop.handlers.signatures import Function, Signature, parsers_of, required_names, uses_variable
 
 
 class Presence(Enum):
@@ -73,7 +74,7 @@ class Filter:
     def selects(self, arguments: Arguments) -> bool:
         if not self.selects_metadata(arguments):
             return False
-        return self.when is None or bool(self.when.fn(**arguments.for_signature(self.when)))
+        return self.when is None or _ask(self.when, arguments)
 
     def selects_metadata(self, arguments: Arguments) -> bool:
         body = arguments.about.body
@@ -97,9 +98,9 @@ class Filter:
 
 def _may_read(signature: Signature, name: str) -> bool:
     """A combination takes every argument, but only to hand on those that its parts ask for."""
-    if (parts := getattr(signature.fn, "combines", None)) is None:
+    if (combination := getattr(signature.fn, "combination", None)) is None:
         return signature.asks_for([name])
-    return any(name in (each := _after_first(part)).taken or _may_read(each, name) for part in parts)
+    return any(name in (each := _after_first(part)).taken or _may_read(each, name) for part in combination[0])
 
 
 def _is(wanted: Any, value: Any) -> bool:
@@ -110,8 +111,16 @@ def _fits(wanted: Any, value: Any, arguments: Arguments) -> bool:
     if value is UNKNOWN and not isinstance(wanted, Presence):
         return True  # it may have fitted, and a needless run is better than a lost one
     if callable(wanted):
-        return bool(wanted(copy_of(value), **arguments.for_signature(_after_first(wanted))))
+        return _ask(_after_first(wanted), arguments, copy_of(value))
     return _is(wanted, value)
+
+
+def _ask(signature: Signature, arguments: Arguments, *value: Any) -> bool:
+    """Each part of a combination gets its arguments as its own annotations say."""
+    if combination := getattr(signature.fn, "combination", None):
+        parts, verdict = combination
+        return bool(verdict(_ask(_after_first(fn) if value else _whole(fn), arguments, *value) for fn in parts))
+    return bool(signature.fn(*value, **arguments.for_signature(signature)))
 
 
 @lru_cache(maxsize=1024)
@@ -125,7 +134,8 @@ def _after_first(fn: Function) -> Signature:
     names = tuple(parameter.name for parameter in parameters[1:])
     taken = frozenset(parameter.name for parameter in parameters[:1])
     required = required_names(fn, parameters[1:])
-    return Signature(fn, names, required, wants_all, is_async=False, taken=taken)
+    parsers = parsers_of(fn, [each for each in parameters[1:] if each.name in TYPED])
+    return Signature(fn, names, required, wants_all, is_async=False, taken=taken, parsers=parsers)
 
 
 def not_(fn: Callable[..., bool]) -> Callable[..., bool]:
@@ -159,7 +169,7 @@ def _combined(fns: Iterable[Callable[..., bool]], verdict: Callable[[Iterable[bo
     def combined(*values: Any, **available: Any) -> bool:
         return verdict(ask(fn, values, available) for fn in parts)
 
-    combined.combines = parts  # type: ignore[attr-defined]
+    combined.combination = parts, verdict  # type: ignore[attr-defined]
     return combined
 
 

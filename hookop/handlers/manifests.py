@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Final
 
 from hookop.core.documents import Path
+from hookop.core.resources import Resource
 
 
 class Order(Enum):
@@ -70,6 +71,24 @@ def inside(manifest: Any, paths: Iterable[Path]) -> Iterator[Any]:
     yield manifest
     for path in paths:
         yield from each(read(manifest, *path))
+
+
+def as_dict(manifest: Any, kinds: Iterable[Resource]) -> Any:
+    """A client's model may leave out its kind, which its class then tells among `kinds`. All else stays as it is."""
+    if isinstance(getattr(manifest, "obj", None), dict):
+        return manifest.obj
+    if not _is_model(manifest):
+        return manifest
+    names = [ancestor.__name__.lower() for ancestor in type(manifest).__mro__]
+    kind = next((k for k in kinds if any(name.endswith(f"{k.version}{k.kind}".lower()) for name in names)), None)
+    return ({"apiVersion": kind.api_version, "kind": kind.kind} if kind else {}) | (fields_of(manifest) or {})
+
+
+def fields_of(thing: Any) -> dict[str, Any] | None:
+    """Those that are set, by their JSON names, if it is a model of a Kubernetes client."""
+    if _client_package(thing) is None or not hasattr(thing, "attribute_map"):
+        return None
+    return {key: value for name, key in thing.attribute_map.items() if (value := getattr(thing, name)) is not None}
 
 
 def _is_model(thing: Any) -> bool:

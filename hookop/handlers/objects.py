@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from hookop.core.converted import why_unconverted
 from hookop.core.documents import Object, Path, encode_within_limit
 from hookop.core.redaction import redacted_paths, scrubbed, secret_texts
 from hookop.core.resources import Resource
@@ -48,6 +49,7 @@ class HandlerObject:
         self.body, self.resource, self.memo, self._redact, self._others = body, resource, memo, redact, others
         self._secret = [(each, paths) for each in (body, *others, *patched) if (paths := redacted_paths(each, redact))]
         self.has_secrets = bool(self._secret)
+        self.unconverted = why_unconverted(body)
 
     @property
     def secret_bodies(self) -> list[Object]:

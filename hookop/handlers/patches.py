@@ -10,6 +10,7 @@ import orjson
 from hookop.core.conditions import SET
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.errors import PermanentError
+from hookop.handlers.manifests import fields_of
 from hookop.handlers.types import Patch, without_bookkeeping
 
 
@@ -74,6 +75,8 @@ def _as_json(value: Any, what: str) -> Any:
 
 
 def _convert(value: Any) -> Any:
+    if (fields := fields_of(value)) is not None:
+        return fields
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, tuple):

@@ -1,5 +1,7 @@
 """All that an operator has declared."""
 
+from collections.abc import Collection
+
 from hookop.core.resources import Resource
 from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration
@@ -7,6 +9,9 @@ from hookop.handlers.dependencies import check_related
 from hookop.handlers.kinds import TRAITS, HandlerKind
 from hookop.handlers.needs import Need
 from hookop.handlers.signatures import describe
+from hookop.models.conversion import Converter, Step
+from hookop.models.definition import Definition
+from hookop.models.kind import Kind, definition_of
 
 # An index under one of these names would be hidden by the argument. The later arguments give way to it.
 _NO_INDEX_NAMES = TRAITS[HandlerKind.UPDATE].arguments - {"cache", "client", "related"}
@@ -19,6 +24,8 @@ class OperatorRegistry:
         self._declarations: list[Declaration] = []
         self._unapplied: dict[object, str] = {}
         self._needs: list[Need] = []
+        self._kinds: list[Kind] = []
+        self._steps: list[Step] = []
 
 
 def add(registry: OperatorRegistry, declaration: Declaration) -> None:
@@ -40,6 +47,41 @@ def needed(registry: OperatorRegistry) -> list[Need]:
     return list(registry._needs)
 
 
+def add_kind(registry: OperatorRegistry, kind: Kind) -> None:
+    registry._kinds.append(kind)
+
+
+def add_step(registry: OperatorRegistry, step: Step) -> None:
+    registry._steps.append(step)
+
+
+def definitions(registry: OperatorRegistry, *, handled: bool = False) -> list[Definition]:
+    """Of every kind that is declared or named by its Kind; or only of those that are `handled` or converted so."""
+    found = [definition_of(each.defined) for each in registry._declarations if each.defined]
+    found += [step.definition for step in registry._steps]
+    if not handled:
+        words = [word for each in registry._declarations for word in (*each.related, *_words(each.children))]
+        found = [*(definition_of(each) for each in (*registry._kinds, *words) if isinstance(each, Kind)), *found]
+    by_name: dict[str, Definition] = {}
+    for each in found:
+        if (first := by_name.setdefault(each.name, each)) is not each and first.crd() != each.crd():
+            raise DeclarationError(f"hookop.kind defines {each.name} twice, and differently. Give all versions in one.")
+    return list(by_name.values())
+
+
+def converters(registry: OperatorRegistry) -> dict[str, Converter]:
+    """By `plural.group`."""
+    return {
+        each.name: Converter(each, [step for step in registry._steps if step.definition.name == each.name])
+        for each in definitions(registry, handled=True)
+        if each.needs_conversion
+    }
+
+
+def _words(children: object) -> Collection[object]:
+    return children if isinstance(children, Collection) else ()
+
+
 def expect_use(registry: OperatorRegistry, decorator: object, complaint: str | None) -> None:
     """Have `check` raise the complaint, until this is called again with None."""
     registry._unapplied.pop(decorator, None)
@@ -59,6 +101,8 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
         raise DeclarationError(f"These handlers need the watch in their own process, so use `hookop run`: {names}.")
     for complaint in registry._unapplied.values():
         raise DeclarationError(complaint)
+    definitions(registry)
+    converters(registry)
     seen: dict[object, Declaration] = {}
     indices = {declaration.id for declaration in declared(registry, HandlerKind.INDEX)}
     if taken := sorted(indices & _NO_INDEX_NAMES):

@@ -15,7 +15,7 @@ from hookop.errors import DeclarationError, PermanentError
 from hookop.handlers.arguments import Arguments, copy_of
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.signatures import describe
-from hookop.handlers.types import Body, without_bookkeeping
+from hookop.handlers.types import Body, Related, without_bookkeeping
 from hookop.protocol import RelatedRule
 
 # More picks by name than this are made one.
@@ -130,9 +130,9 @@ class _Found(dict[str, Body]):
 
 def related_argument(
     parent: Object, words: Iterable[str], choices: Sequence[Choice], bodies: Sequence[Object]
-) -> dict[str, dict[str, Body]]:
+) -> Related:
     """Copies of those of `bodies` that were picked, by the word for their kind and then by name."""
-    found: dict[str, dict[str, Body]] = {word: _Found(parent["metadata"].get("namespace")) for word in words}
+    found = Related({word: _Found(parent["metadata"].get("namespace")) for word in words})
     for body in bodies:
         for word in {each.word for each in choices if each.selects(body)}:
             found[word][name_under(parent, body)] = Body(copy_of(without_bookkeeping(body)))

@@ -1,15 +1,17 @@
-"""Which arguments a function asks for, and whether it wants `spec` as a model."""
+"""Which arguments a function asks for, and which of them as models."""
 
 import contextlib
 import dis
 import functools
 import inspect
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from hookop.errors import DeclarationError, PermanentError
+from hookop.handlers.models import TYPED
+from hookop.models.parsing import Parser, mentions_model
 
 Function = Callable[..., Any]
 
@@ -35,8 +37,8 @@ class Signature:
     """Names that the caller fills by position."""
     defaulted: frozenset[str] = frozenset()
     """Names that have a value of their own, as a default or from a `partial`, or that may get one from a wrapper."""
-    spec_model: Callable[[], Any] | None = field(default=None, compare=False)
-    """Gives the pydantic model that `spec` is annotated with, or None."""
+    parsers: Callable[[], Mapping[str, Parser | None]] | None = field(default=None, compare=False)
+    """By annotated argument; None for one that is to stay plain JSON."""
 
     def asks_for(self, names: Collection[str]) -> bool:
         return bool(names) and (self.wants_all or any(name in names for name in self.names))
@@ -61,7 +63,7 @@ class Signature:
             wants_all=rest is not None and uses_variable(fn, rest),
             is_async=is_async(fn),
             defaulted=frozenset(parameter.name for parameter in named if _has_own_value(fn, parameter)),
-            spec_model=next((_model_finder(fn, p.annotation) for p in named if p.name == "spec"), None),
+            parsers=parsers_of(fn, [each for each in named if each.name in TYPED]),
         )
 
 
@@ -136,30 +138,16 @@ def taking(parameters: Iterable[inspect.Parameter], fn: Function) -> Function:
     return call
 
 
-class InvalidSpecError(PermanentError):
-    pass
-
-
-def _model_finder(fn: Callable[..., Any], annotation: Any) -> Callable[[], Any] | None:
+def parsers_of(fn: Function, parameters: Iterable[inspect.Parameter]) -> Callable[[], dict[str, Parser | None]] | None:
     """An annotation in quotes is looked up at the first call, since the model may stand further down the file."""
-    if isinstance(annotation, str):
-        return functools.cache(lambda: _model(_evaluated(fn, annotation)))
-    return (lambda: annotation) if _model(annotation) else None
+    given = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
 
+    def find() -> dict[str, Parser | None]:
+        types_ = {name: _evaluated(fn, each) if isinstance(each, str) else each for name, each in given.items()}
+        telling = {name: each for name, each in types_.items() if not (each is None or each is Any or each is object)}
+        return {name: Parser(each) if mentions_model(each) else None for name, each in telling.items()}
 
-def validated(model: Any, spec: Any) -> Any:
-    from pydantic import ValidationError
-
-    try:
-        return model.model_validate(dict(spec))
-    except ValidationError as error:
-        # Not str(error), which quotes the values: they may be secret.
-        problems = (f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg']}" for each in error.errors())
-        raise InvalidSpecError("; ".join(problems)) from None
-
-
-def _model(annotation: Any) -> Any:
-    return annotation if isinstance(annotation, type) and hasattr(annotation, "model_validate") else None
+    return functools.cache(find) if given else None
 
 
 def _evaluated(fn: Callable[..., Any], annotation: str) -> Any:

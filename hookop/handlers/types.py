@@ -77,6 +77,14 @@ class Body(dict[str, Any]):
         return Status(_mapping(self.get("status")))
 
 
+class Children(dict[str, dict[str, Body]]):
+    """The `children` argument: those that exist, by the word in `children=` and then by name."""
+
+
+class Related(dict[str, dict[str, Body]]):
+    """The `related` argument: those that were picked, by the word in `related=` and then by name."""
+
+
 class _MetaPatch(dict[str, Any]):
     @property
     def labels(self) -> dict[str, str | None]:

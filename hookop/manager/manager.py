@@ -10,6 +10,7 @@ from hookop.assembly import Assembly, OutdatedAssemblyError, Replica
 from hookop.core.annotations import Identity
 from hookop.core.documents import Path
 from hookop.core.essence import parse_field
+from hookop.crds.routes import Conversions
 from hookop.election.leader import Work, elected, needed_to_lead
 from hookop.election.tenure import Tenure
 from hookop.errors import OperatorError
@@ -20,7 +21,7 @@ from hookop.handlers.execution import Executor
 from hookop.handlers.indices import Index
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import Memos
-from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.registry import OperatorRegistry, converters, declared
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.threads import Threads
 from hookop.handlers.types import Memo
@@ -118,7 +119,8 @@ class Manager:
         await stack.enter_async_context(in_background(health.run()))
         stack.enter_context(watchdog.watching(self._registry))
         loop, token_file = asyncio.get_running_loop(), options.reconcile_token_file
-        state = ServerState(identity, Client(login), loop, token_file, replica, services=[health, metrics])
+        conversions = Conversions([*converters(self._registry).values()], executor.redact)
+        state = ServerState(identity, Client(login), loop, token_file, replica, services=[health, metrics, conversions])
         https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
         return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder, replica)
 

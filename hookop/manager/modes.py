@@ -30,6 +30,8 @@ from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
+from hookop.crds import routes as crd_routes
+from hookop.crds.upkeep import CrdUpkeep
 from hookop.handlers import registry as registries
 from hookop.handlers import selectors
 from hookop.handlers.catalog import Catalog
@@ -122,7 +124,7 @@ async def _serve(process: Process) -> Assembly:
 
 def operator_app() -> FastAPI:
     """Every route, with no operator behind them yet."""
-    features = (stamp, admission_routes, remote_routes, status_routes, overview, telemetry_routes, page)
+    features = (stamp, admission_routes, crd_routes, remote_routes, status_routes, overview, telemetry_routes, page)
     app = create_app(feature.router for feature in features)
     app.add_middleware(stamp.StampShortcut)
     openapi.describe(app)
@@ -200,7 +202,11 @@ def new_controller(
 async def _admission(process: Process, context: Context, indexer: Indexer, *, writes_itself: bool) -> list[Part]:
     """Unless it `writes_itself`, the loop does, under an account that is not known here."""
     options, declared = process.options, registries.declared(process.registry, *ADMISSION_KINDS)
-    parts: list[Part] = [Registration(context, options, process.https)] if options.has_webhook else []
+    crds = CrdUpkeep(process.client, registries.definitions(process.registry, handled=True), options.has_webhook)
+    parts: list[Part] = [
+        crds,
+        *([Registration(context, options, process.https, crds.publish)] if options.has_webhook else []),
+    ]
     if not options.has_webhook:
         log.info("Running without the webhook: changes are not numbered, and each costs one more write")
         if names := ", ".join(dict.fromkeys(repr(each.id) for each in declared)):

@@ -8,7 +8,7 @@ from hookop.core.declarations import Picked, Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation, diff
 from hookop.core.essence import field_of
 from hookop.core.snapshot import Snapshot, View
-from hookop.handlers.arguments import Arguments, Lazy, copy_of
+from hookop.handlers.arguments import Arguments, Lazy, Whole, copy_of
 from hookop.handlers.catalog import Handler
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Executor
@@ -128,10 +128,11 @@ def change_arguments(reason: Reason, view: View, old: Any) -> dict[str, Any]:
             return (DiffItem(DiffOperation.CHANGE, (), before, after),)  # rule 12: field handlers read diff[0]
         return found
 
+    lazy = Lazy if view.path and field_of(view.path) else Whole
     return {
         "reason": reason,
         "seq": view.seq,
-        "old": Lazy(lambda: copy_of(old)),
-        "new": Lazy(lambda: copy_of(view.value)),
+        "old": lazy(lambda: copy_of(old)),
+        "new": lazy(lambda: copy_of(view.value)),
         "diff": Lazy(differences),
     }

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
+from hookop.core.converted import UnconvertedError
 from hookop.core.declarations import Reason
 from hookop.core.ledger import Tally
 from hookop.core.planner import Resumes, Run
@@ -18,6 +19,8 @@ from hookop.reconciler.passes import NOUNS
 
 
 def recovery_hint(error: Exception, snapshot: Snapshot, resource: Resource) -> str:
+    if isinstance(error, UnconvertedError):
+        return f"Not handled, because {error}"
     if not isinstance(error, UnreadableProgressError):
         return f"Not handled until it is made smaller: {error}."
     metadata, key = snapshot.body["metadata"], snapshot.keys.progress

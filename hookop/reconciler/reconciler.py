@@ -9,6 +9,7 @@ from functools import partial
 from hookop.core import storage
 from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes
 from hookop.core.churn import Churn
+from hookop.core.converted import UnconvertedError
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.managers import custom_finalizers
@@ -34,6 +35,7 @@ from hookop.reconciler.pacing import Pacing
 from hookop.reconciler.passes import Pass
 from hookop.reconciler.related import Fetched
 from hookop.reconciler.self_writes import SelfWriteBackoff, Streak, correct_echoes
+from hookop.reconciler.versions import carried_over
 
 # Well inside the 10 s that a caller over HTTP waits, and long enough that a quick pass is stored in one write.
 PATIENCE = 2.0
@@ -91,7 +93,7 @@ class Reconciler(Part):
         try:
             reply = await _Reconciliation(self, request, snapshot, handlers, state, fetched).answer()
             state.complaint = None
-        except (TooDeepError, storage.UnreadableProgressError, storage.NoRoomError) as error:
+        except (TooDeepError, UnconvertedError, storage.UnreadableProgressError, storage.NoRoomError) as error:
             if (complaint := messages.recovery_hint(error, snapshot, handlers.resource)) != state.complaint:
                 ObjectLogger(body).error("%s", complaint)
                 for observer in self.executor.observers:
@@ -170,7 +172,7 @@ class Reconciler(Part):
 
 
 class _Reconciliation:
-    """One call. Raises TooDeepError, UnreadableProgressError or NoRoomError for an object that cannot be handled."""
+    """One call. It raises the errors that `Reconciler.__call__` catches for an object that cannot be handled."""
 
     def __init__(
         self,
@@ -185,8 +187,11 @@ class _Reconciliation:
         self._snapshot, self._handlers, self._state, self._fetched = snapshot, handlers, state, fetched
         self._target = self._executor.target(handlers.resource, snapshot.body, *(fetched.bodies if fetched else ()))
         self._target.encoded  # noqa: B018 - raises for an object that is too deep, before anything walks it
+        if self._target.unconverted:
+            raise UnconvertedError(self._target.unconverted)
         stored = storage.load_own(snapshot.progress_text, snapshot.uid)
-        self._stored = stored.progress if stored else None
+        self._carried = stored and handlers.converter and carried_over(stored.progress, snapshot, handlers.converter)
+        self._stored = self._carried or (stored.progress if stored else None)
         self._writes = stored.writes if stored else 0
         for observer in self._executor.observers:
             observer.inspected(handlers.resource, snapshot, self._stored)
@@ -239,6 +244,9 @@ class _Reconciliation:
         doubt = Doubt.of(snapshot, self._stored, self._handlers.changing)
         if doubt and (doubt.progress or snapshot.keys.sync in doubt.annotations or self._is_followed(matcher)):
             return self._take_back(doubt, now)
+        if self._carried:  # a write of its own, which also has the API server store the object at its new version
+            self._offer(self._carried, reply := request.reply(preparing=True))
+            return reply
         quiet_in = self._status_churns_for(now)
         situation = Situation(snapshot, self._stored, state.resumes, now, has_finalizer, contested, bool(quiet_in))
         if state.pacing:

@@ -239,7 +239,9 @@ class _Step:
             inner = declaration.path[len(outer) :]
             view, old = replace(view, path=declaration.path, value=lookup(view.value, inner)), lookup(old, inner)
         attempts = self._pass.ledger.record(self._run).subs.get(sub_id, Attempts())
-        return _Step(self._whole, declaration, sub_id, view, old, attempts)
+        sub = _Step(self._whole, declaration, sub_id, view, old, attempts)
+        sub.call.spec_parser = self.call.spec_parser
+        return sub
 
     def _matches(self, arguments: Arguments) -> bool:
         declaration, new = self.call.declaration, self._view.value

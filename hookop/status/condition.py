@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from hookop.assembly import Context
 from hookop.core import conditions, health, kstatus
 from hookop.core.conditions import PATH, SET, TIME, patched, type_of
+from hookop.core.converted import why_unconverted
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch, unchanged
@@ -131,9 +132,12 @@ class Conditions:
         body, handlers = request.object, self._context.catalog.for_object(request.object)
         if handlers is None or (kind := self._kinds.get(handlers.resource)) is None or request.report.gone:
             return await self._inner(request)
+        if why_unconverted(body):  # a write would store the placeholder, where no mended conversion could reach it
+            return await self._inner(request)
         found, latest, done = self._verdict(kind, body, request), body, True
         first = replace(found, state=ObjectState.BEHIND) if self._is_new(kind, body, found) else found
-        if misleads := kind.misleads(body, first) and kind.update(body, first):
+        moving = handlers.converter and found.api_version not in (None, body["apiVersion"])  # and only seems behind
+        if misleads := not moving and kind.misleads(body, first) and kind.update(body, first):
             latest, done = await self._write(kind, body, misleads)
         reply = await self._inner(request)
         if latest is not body:
@@ -225,10 +229,11 @@ def _works(reply: ReconcileReply) -> bool:
 
 
 def _types_for(handlers: ResourceHandlers, settings: PersistenceSettings) -> tuple[str, ...]:
-    types = (RECONCILED,) * settings.condition + HEALTH * settings.health
+    has_health = settings.health or handlers.wants_health
+    types = (RECONCILED,) * settings.condition + HEALTH * has_health
     if not types or handlers.resource.built_in:  # their conditions have no observedGeneration, if they have any
         return ()
-    moved = [PATH, *[("status", OBSERVED)] * settings.health]
+    moved = [PATH, *[("status", OBSERVED)] * has_health]
     moved += [] if "status" in handlers.resource.subresources else [("metadata", "generation")]
     if watched := next((path for path in handlers.fields for each in moved if path == each[: len(path)]), None):
         text = "%s get no %s condition: it would wake the handler of %s without end"

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
+from hookop.core.converted import why_unconverted
 from hookop.core.documents import Object, annotations_of
 from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch
@@ -153,7 +154,7 @@ class Inspector:
         return ObjectReport.of(self.resource, body, found)
 
     def _version_for(self, body: Object) -> Resource:
-        if len(self._versions) < 2:
+        if len(self._versions) < 2 or (self.resource.preferred and why_unconverted(body)):
             return self.resource
         return self._versions.get(operators_version(body, self.identity), self.resource)
 

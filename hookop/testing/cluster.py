@@ -11,6 +11,7 @@ from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.documents import Object
 from hookop.core.resources import Resource
 from hookop.core.status import ObjectState
+from hookop.crds.install import install
 from hookop.errors import RequestError
 from hookop.handlers.types import Body
 from hookop.kube.apply import apply_manifests
@@ -20,6 +21,7 @@ from hookop.kube.errors import ApiError
 from hookop.kube.manifests import manifests_in, read_manifests
 from hookop.kube.objects import Objects, ServedKinds
 from hookop.logs import log
+from hookop.models.kind import Kind, definition_of
 from hookop.status.inspector import Inspector
 from hookop.status.reports import ObjectReport
 from hookop.testing.background import BackgroundLoop
@@ -43,10 +45,13 @@ class Cluster:
         self._background.close()
 
     def apply(self, *sources: Object | str | os.PathLike[str]) -> list[Object]:
-        """Apply manifests, or files or folders of them. It returns once the kinds of any CRDs among them are served."""
+        """Apply manifests, files or folders of them, or the CRDs of Kinds. It returns once new kinds are served."""
+        defined = [definition_of(source) for source in sources if isinstance(source, Kind)]
+        installed = self._background.run(install(self._client, defined))
         manifests = [
             manifest
             for source in sources
+            if not isinstance(source, Kind)
             for manifest in (
                 manifests_in(source, "A manifest") if isinstance(source, dict) else read_manifests(Path(source))
             )
@@ -56,7 +61,7 @@ class Cluster:
             if manifest["kind"] == "CustomResourceDefinition":
                 name = manifest["metadata"]["name"]
                 wait_until(partial(self._serves, name), f"{name} to be served")
-        return applied
+        return [*installed, *applied]
 
     def create(self, resource: str, name: str, *, namespace: str | None = None, **fields: Any) -> Object:
         """As in `cluster.create("databases", "db", spec={"size": 1})`."""

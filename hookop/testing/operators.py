@@ -17,6 +17,7 @@ from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
 from hookop.manager.manager import Manager
+from hookop.models.kind import kind_at
 from hookop.options import Flags, Options
 from hookop.server.https import HttpsServer
 from hookop.testing.background import BackgroundLoop
@@ -34,7 +35,7 @@ class _Options(Flags, total=False):
 
 
 class RunningOperator:
-    """A context manager: an operator on a thread, in the cluster's namespace, with its webhook registered.
+    """A context manager: an operator on a thread, in the cluster's namespace, with its CRDs and its webhook.
 
     `handlers` is a registry or a file. `options` are the flags of `hookop run`, as in `name="acme"`.
     """
@@ -63,9 +64,11 @@ class RunningOperator:
         self._options = Options(**{**defaults, **options})
         self._manager = _manager(registry, self._options, settings=settings, memo=memo)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
-        self._stopped = False
+        self._registry, self._stopped = registry, False
 
     def __enter__(self) -> Self:
+        if kinds := [kind_at(each, each.storage) for each in registries.definitions(self._registry)]:
+            self._cluster.apply(*kinds)
         self._background = BackgroundLoop()
         self._running = self._background.start(self._manager.run(self._stop))
         try:

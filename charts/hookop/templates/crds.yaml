@@ -1,0 +1,20 @@
+{{- range $given := .Values.crds }}
+{{- $spec := deepCopy $given.spec }}
+{{- if eq (dig "conversion" "strategy" "" $spec) "Webhook" }}
+{{- if not $.Values.webhook.enabled }}
+{{- fail (printf "%s converts between its versions, which needs webhook.enabled" $given.metadata.name) }}
+{{- end }}
+{{- /* The operator adds its CA, which an upgrade leaves alone because the chart never sets it. */}}
+{{- $service := dict "namespace" $.Release.Namespace "name" (include "hookop.name" $) "port" $.Values.service.port "path" "/convert" }}
+{{- $_ := set $spec.conversion.webhook "clientConfig" (dict "service" $service) }}
+{{- end }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: {{ quote $given.metadata.name }}
+  labels: {{- merge (include "hookop.labels" $ | fromYaml) ($given.metadata.labels | default dict) | toJson | nindent 4 }}
+  # Deleting a CRD deletes all its objects, so an uninstall leaves it.
+  annotations: {{- merge (dict "helm.sh/resource-policy" "keep") ($given.metadata.annotations | default dict) | toJson | nindent 4 }}
+spec: {{- toYaml $spec | nindent 2 }}
+{{- end }}

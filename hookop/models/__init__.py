@@ -1,0 +1,1 @@
+"""Users' models: as arguments, as schemas, as kinds, and from one version to another."""

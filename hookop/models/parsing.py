@@ -1,0 +1,97 @@
+"""Between JSON and the type that an annotation names. pydantic is loaded only once there is one."""
+
+import dataclasses
+import enum
+import types
+import typing
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any
+
+import orjson
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+
+class MisfitError(ValueError):
+    """It names the fields and quotes no value, as they may be secret."""
+
+
+def is_model(annotation: object) -> bool:
+    """A pydantic model or a dataclass."""
+    return isinstance(annotation, type) and (
+        hasattr(annotation, "model_validate") or dataclasses.is_dataclass(annotation)
+    )
+
+
+def mentions_model(annotation: object) -> bool:
+    """As `list[Model] | None` does. An enum counts, since JSON has none either."""
+    if is_model(typing.get_origin(annotation) or annotation) or isinstance(annotation, enum.EnumType):
+        return True
+    return any(map(mentions_model, _inner(annotation)))
+
+
+class Parser:
+    def __init__(self, annotation: Any) -> None:
+        self.annotation, choices = annotation, _choices(annotation)
+        self.optional = types.NoneType in choices
+        self.models = [each for each in choices if is_model(each)]
+
+    def has_field(self, name: str) -> bool:
+        return any(
+            name in (getattr(m, "model_fields", None) or getattr(m, "__dataclass_fields__", ())) for m in self.models
+        )
+
+    def parse(self, value: Any, at: str) -> Any:
+        """As JSON, so that a strict model takes a date or an enum in the only form that they can have there."""
+        from pydantic import ValidationError
+
+        try:
+            if self._validates_itself:
+                return self.annotation.model_validate(value)
+            return self._adapter.validate_json(orjson.dumps(value))
+        except ValidationError as error:
+            raise MisfitError(problems(error, at)) from None
+
+    def dump(self, value: Any, *, only_set: bool = False) -> Any:
+        """With the values of secrets, which pydantic would write as asterisks."""
+        rich = self._adapter.dump_python(value, by_alias=True, exclude_unset=only_set)
+        plain = self._adapter.dump_python(value, mode="json", by_alias=True, exclude_unset=only_set)
+        return _revealed(plain, rich)
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[Any]":
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.annotation)
+
+    @cached_property
+    def _validates_itself(self) -> bool:
+        method = getattr(self.annotation, "model_validate", None) if isinstance(self.annotation, type) else None
+        return method is not None and method.__module__ != "pydantic.main"
+
+
+def problems(error: Any, at: str) -> str:
+    """Of pydantic's ValidationError."""
+    return "; ".join(f"{'.'.join(map(str, (at, *each['loc'])))}: {each['msg']}" for each in error.errors())
+
+
+def _inner(annotation: object) -> tuple[Any, ...]:
+    arguments = typing.get_args(annotation)
+    return arguments[:1] if typing.get_origin(annotation) is Annotated else arguments
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType, Annotated):
+        return [choice for each in _inner(annotation) for choice in _choices(each)]
+    return [annotation]
+
+
+def _revealed(plain: Any, rich: Any) -> Any:
+    if hasattr(rich, "get_secret_value"):
+        return value.decode() if isinstance(value := rich.get_secret_value(), bytes) else value
+    if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
+        return {key: _revealed(plain[key], inner) for key, inner in zip(plain, rich.values(), strict=True)}
+    if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
+        return list(map(_revealed, plain, rich))
+    return plain
