@@ -1,4 +1,4 @@
-# A base for operators' images: see docs/deploying.md.
+# A base for operators' images: see docs/guides/deploying.md.
 ARG PYTHON_VERSION=3.13
 
 FROM python:${PYTHON_VERSION}-slim AS build

@@ -1,1 +1,1 @@
-"""All that exists only for operators written for kopf (docs/migrating-from-kopf.md)."""
+"""All that exists only for operators written for kopf (docs/guides/migrating-from-kopf.md)."""

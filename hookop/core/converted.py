@@ -1,4 +1,4 @@
-"""The annotation in which a conversion keeps what the new version cannot hold (docs/stored-format.md)."""
+"""The annotation in which a conversion keeps what the new version cannot hold (docs/reference/stored-format.md)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

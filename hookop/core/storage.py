@@ -1,4 +1,4 @@
-"""The stored format of progress (docs/stored-format.md), and how it is made to fit."""
+"""The stored format of progress (docs/reference/stored-format.md), and how it is made to fit."""
 
 import base64
 import contextlib

@@ -1,7 +1,7 @@
 """The same operator files, flags and story under real kopf and under hookop.
 
 Every call and every object must be the same under both, but for what a test here names.
-Each of those is in docs/migrating-from-kopf.md.
+Each of those is in docs/guides/migrating-from-kopf.md.
 """
 
 import itertools

@@ -9,7 +9,7 @@ import hookop
 from hookop.handlers import options
 from hookop.handlers.kinds import TRAITS, HandlerKind
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/reference"
 DECORATORS = [kind for kind in HandlerKind if kind is not HandlerKind.SUB]
 
 
