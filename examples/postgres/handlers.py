@@ -6,27 +6,23 @@ import subprocess
 
 import pg_models as models
 import pg_sql as sql
+from pg_models import Database, Grant
 
 import hookop
 
 ADMIN = {"namespace": "postgres", "names": ["admin"]}
-CLEANUP = {"related": {"secrets": lambda: ADMIN}, "backoff": hookop.exponential(1, 300)}
+AS_ADMIN, PATIENTLY = {"secrets": lambda: ADMIN}, hookop.exponential(1, 300)
 EVERY = float(os.environ.get("CHECK_SECONDS", 300))
 
 
-@hookop.on.startup()
-def configure(settings):
-    settings.persistence.health = True
-
-
-@hookop.on.sync(models.DATABASES, children=["secrets"])
-def login(name, children):
+@hookop.on.sync(Database, children=["secrets"])
+def login(name: str, children: hookop.Children) -> models.Manifests:
     found = children["secrets"].get(f"{name}-login")
     return [models.secret(name, models.decoded(found)["password"] if found else secrets.token_urlsafe())]
 
 
-@hookop.on.change(models.DATABASES, related={"secrets": lambda name: [ADMIN, f"{name}-login"]}, every=EVERY, limit=4)
-def provision(namespace, name, related):
+@hookop.on.change(Database, related={"secrets": lambda name: [ADMIN, f"{name}-login"]}, every=EVERY, limit=4)
+def provision(namespace: str, name: str, related: hookop.Related) -> models.Address:
     password = read(related, f"{name}-login")["password"]
     database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     claim(database)
@@ -37,14 +33,14 @@ def provision(namespace, name, related):
     return models.address(database.admin, database.name, database.find().oid)
 
 
-@hookop.on.sync(models.DATABASES, children={"jobs.batch": "Recreate", "deployments.apps": "InPlace"}, after=[provision])
-def workloads(name, spec: models.DatabaseSpec, status):
-    app = models.App(name, spec, status["provision"])
+@hookop.on.sync(Database, children={"jobs.batch": "Recreate", "deployments.apps": "InPlace"}, after=[provision])
+def workloads(name: str, spec: models.DatabaseSpec, status: models.DatabaseStatus) -> models.Manifests:
+    app = models.App(name, spec, status.provision)
     return [app.migration(), hookop.WHEN_READY, app.deployment(), hookop.WHEN_READY]
 
 
-@hookop.on.delete(models.DATABASES, **CLEANUP, limit=2)
-def dump(namespace, name, uid, related):
+@hookop.on.delete(Database, related=AS_ADMIN, backoff=PATIENTLY, limit=2)
+def dump(namespace: str, name: str, uid: str, related: hookop.Related) -> None:
     database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     if database.find().oid:
         database.run(sql.LOCK_OUT)  # or what is written after the dump would be lost
@@ -54,42 +50,42 @@ def dump(namespace, name, uid, related):
             raise RuntimeError(done.stderr)
 
 
-@hookop.on.delete(models.DATABASES, **CLEANUP, after=[dump])
-def drop(namespace, name, related):
+@hookop.on.delete(Database, related=AS_ADMIN, backoff=PATIENTLY, after=[dump])
+def drop(namespace: str, name: str, related: hookop.Related) -> None:
     database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, name))
     if not database.find().foreign:
         database.run(sql.DROP_DATABASE, sql.DROP_ROLE)
 
 
-def its_database(spec):
-    return {"names": [spec["database"]], "field": "status.provision"}
+def its_database(spec: models.GrantSpec) -> dict[str, object]:
+    return {"names": [spec.database], "field": "status.provision"}
 
 
-@hookop.on.change(models.GRANTS, related={"secrets": lambda: ADMIN, models.DATABASES: its_database})
-def grant(namespace, name, spec: models.GrantSpec, related):
+@hookop.on.change(Grant, related={**AS_ADMIN, Database: its_database})
+def grant(namespace: str, name: str, spec: models.GrantSpec, related: hookop.Related) -> None:
     database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, spec.database))
-    if spec.database not in related[models.DATABASES] or not database.find().oid:
+    if spec.database not in related[Database] or not database.find().oid:
         raise hookop.TemporaryError(f"the Database {spec.database} is not ready", delay=3600)  # a change ends the wait
     group = sql.Named(database.admin, models.group_name(namespace, name))
     claim(group)
     group.run(sql.GRANT_NEW_TABLES, sql.AWAIT_MIGRATION, sql.GRANT, inside=database.name, role=spec.role)
 
 
-@hookop.on.delete(models.GRANTS, **CLEANUP)
-def revoke(namespace, name, spec: models.GrantSpec, related):
+@hookop.on.delete(Grant, related=AS_ADMIN, backoff=PATIENTLY)
+def revoke(namespace: str, name: str, spec: models.GrantSpec, related: hookop.Related) -> None:
     database = sql.Named(read(related, "postgres/admin"), models.database_name(namespace, spec.database))
     group = sql.Named(database.admin, models.group_name(namespace, name))
     if group.find().role:
         group.run(sql.REVOKE, inside=database.name if database.find().oid else sql.MAINTENANCE)
 
 
-def read(related, name):
+def read(related: hookop.Related, name: str) -> dict[str, str]:
     if name not in related["secrets"]:
         raise hookop.TemporaryError(f"there is no Secret {name}", delay=3600)
     return models.decoded(related["secrets"][name])
 
 
-def claim(named):
+def claim(named: sql.Named) -> None:
     if named.find().foreign:
         raise hookop.PermanentError(f"the server has a role or a database {named.name} that this operator did not make")
     if not named.find().role:

@@ -1,6 +1,7 @@
 """The statements, and how they are sent. Several in one string are one transaction."""
 
 import dataclasses
+from typing import Any
 
 import psycopg
 from psycopg.rows import namedtuple_row
@@ -58,7 +59,7 @@ class Named:
     admin: dict[str, str] = dataclasses.field(repr=False)
     name: str
 
-    def find(self):
+    def find(self) -> Any:
         """The oids of the operator's `role` and database (`oid`) of this name, and whether a `foreign` one has it."""
         with self._connect(MAINTENANCE) as connection:
             return connection.execute(FIND, {"name": self.name, "mark": MARK}).fetchone()
@@ -76,7 +77,7 @@ class Named:
         with self._connect(MAINTENANCE) as connection:
             return connection.pgconn.encrypt_password(password.encode(), self.name.encode(), b"scram-sha-256").decode()
 
-    def _connect(self, database: str) -> psycopg.Connection:
+    def _connect(self, database: str) -> psycopg.Connection[Any]:
         return psycopg.connect(
             host=self.admin["PGHOST"],
             port=self.admin["PGPORT"],

@@ -3,7 +3,7 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 from pathlib import PurePath
 from typing import Any
@@ -18,6 +18,9 @@ from hookop.errors import DeclarationError, PermanentError
 from hookop.models.definition import Definition
 from hookop.models.parsing import MisfitError, Parser, problems
 from hookop.models.structure import as_stored
+
+Kept = dict[str, Original]
+"""By version."""
 
 _ABSENT = object()
 _ANYTHING = Parser(Any)
@@ -60,29 +63,18 @@ class Converter:
         if source == target:
             return body
         originals = Originals.on(body)
-        kept = {v: each for v, each in originals.by_version.items() if v != source and not each.error}
+        kept = {version: each for version, each in originals.by_version.items() if not each.error}
         if (found := originals.behind_placeholder(spec)) and found[0] in self.definition.models:
-            source, original = found
-            if original.spec is None:
-                return self._with(
-                    body, target, self._placeholder(target), self._failed(source, None, target, original.error)
-                )
-            spec = original.spec
-        if source == target:
-            return self._with(body, target, spec, kept)
+            source, spec = found[0], found[1].spec
+            if spec is None:
+                return self._with_placeholder(body, target, {}, source, None, found[1].error or "")
         try:
-            result = self._restored(spec, source, target, kept.pop(target, None))
+            result, now_kept = self._keeping(spec, source, target, kept)
         except ConversionError as error:
-            original_body = body | {"spec": spec}
-            why = scrubbed(str(error), secret_texts(original_body, redacted_paths(original_body, redact)))
-            placeholder = self._placeholder(target)
-            for entries in (kept | self._failed(source, spec, target, why), self._failed(source, None, target, why)):
-                if _has_room(body, entries):
-                    return self._with(body, target, placeholder, entries)
-            raise
-        if not self._comes_back(result, target, source, spec):
-            kept[source] = Original(spec, converted.shown(result))
-        return self._with(body, target, result, kept if _has_room(body, kept) else {})
+            unconverted = body | {"spec": spec}
+            why = scrubbed(str(error), secret_texts(unconverted, redacted_paths(unconverted, redact)))
+            return self._with_placeholder(body, target, kept, source, spec, why)
+        return self._with(body, target, result, now_kept if _has_room(body, now_kept) else {})
 
     def spec(self, spec: Object, source: str, target: str) -> Object:
         """By the functions alone. Raises ConversionError."""
@@ -124,6 +116,16 @@ class Converter:
             return short if parser.dump(parser.parse(short, "")) == whole else whole
         return whole
 
+    def _keeping(self, spec: Object, source: str, target: str, kept: Mapping[str, Original]) -> tuple[Object, Kept]:
+        """The result, and the spec at each version on the way to which the functions would not lead back exactly."""
+        kept = {version: each for version, each in kept.items() if version != source}
+        for start, end in pairwise(self._routes.get((source, target), ())):
+            result = self._restored(spec, start, end, kept.pop(end, None))
+            if not self._comes_back(result, end, start, spec):
+                kept[start] = Original(spec, converted.shown(result))
+            spec = result
+        return spec, kept
+
     def _restored(self, spec: Object, source: str, target: str, original: Original | None) -> Object:
         """Where it has come from the target version, only what has been edited since is taken from the functions."""
         if original is None or original.spec is None:
@@ -144,13 +146,16 @@ class Converter:
             return encode(self.spec(result, target, source)) == encode(spec)
         return False
 
-    def _placeholder(self, version: str) -> Object:
-        """With the defaults, so that a write that leaves it alone changes nothing in it."""
-        placeholder: Object = as_stored({}, self._schema(version))
-        return placeholder
-
-    def _failed(self, source: str, spec: Object | None, target: str, why: str | None) -> dict[str, Original]:
-        return {source: Original(spec, converted.shown(self._placeholder(target)), shortened(why or "unknown"))}
+    def _with_placeholder(
+        self, body: Object, target: str, kept: Kept, source: str, spec: Object | None, why: str
+    ) -> Object:
+        # With the defaults, so that a write that leaves it alone changes nothing in it.
+        placeholder = as_stored({}, self._schema(target))
+        original = Original(spec, converted.shown(placeholder), shortened(why))
+        for originals in (kept | {source: original}, {source: replace(original, spec=None)}):
+            if _has_room(body, originals):
+                return self._with(body, target, placeholder, originals)
+        raise ConversionError(f"{body['metadata'].get('name')} has no room in its annotations to say that {why}")
 
     def _with(self, body: Object, version: str, spec: Object, originals: Mapping[str, Original]) -> Object:
         annotations = {key: value for key, value in annotations_of(body).items() if key != converted.KEY}

@@ -200,6 +200,10 @@ def test_prometheus_finds_the_separate_loop_by_a_service_of_its_own(helm):
         ("replicaCount=3", "replicaCount"),
         ("tls.source=secret", "needs tls.secretName"),
         ("tls.secretName=mine", "needs tls.source=secret"),
+        (
+            "webhook.enabled=false,crds[0].metadata.name=a.b.c,crds[0].spec.conversion.strategy=Webhook",
+            "a.b.c converts between its versions, which needs webhook.enabled",
+        ),
     ],
 )
 def test_bad_values_are_refused_by_name(helm, values, message):

@@ -4,16 +4,20 @@ import ast
 import base64
 import json
 import os
+import re
 import secrets
 import subprocess
+import sys
 from pathlib import Path
 
 import psycopg
 import pytest
+import yaml
 from psycopg.sql import SQL, Identifier, Literal
 
 from hookop.testing import ApiError, Cluster, wait_until
 from tests.support.postgres import Postgres
+from tests.support.processes import run_hookop
 
 EXAMPLE = Path(__file__).parents[2] / "examples/postgres"
 DATABASES, GRANTS = "databases.postgres.example.com", "grants.postgres.example.com"
@@ -25,7 +29,7 @@ SCHEMA = "CREATE TABLE IF NOT EXISTS items (name text)"
 @pytest.fixture(scope="session")
 def postgres(control_plane):
     with Cluster(control_plane.kubeconfig) as cluster, Postgres() as server:
-        cluster.apply(EXAMPLE / "crd.yaml")
+        cluster.apply(*yaml.safe_load_all(run_hookop("crds", EXAMPLE / "handlers.py").stdout))
         cluster.create("namespaces", ADMIN_NAMESPACE)
         yield server
 
@@ -368,4 +372,10 @@ def test_the_models_and_the_sql_decide_nothing():
     for file in others:
         statements = {type(node) for node in ast.walk(ast.parse(file.read_text()))}
         assert not statements & {ast.If, ast.Match, ast.Try, ast.Raise}
-        assert "hookop" not in file.read_text()
+        assert set(re.findall(r"hookop\.(\w+)\(", file.read_text())) <= {"kind", "rule"}
+
+
+def test_it_passes_mypy_strict():
+    command = [sys.executable, "-m", "mypy", "--config-file=", "--strict", *EXAMPLE.glob("*.py")]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=EXAMPLE.parents[1])
+    assert "no issues found in 3 source files" in done.stdout, done.stdout

@@ -15,6 +15,7 @@ import hookop
 from hookop.core import storage
 from hookop.core.baseline import Baseline
 from hookop.core.basis import Basis
+from hookop.core.converted import Original, Originals
 from hookop.core.inputs import Inputs
 from hookop.core.picks import Pick, Requirement
 from hookop.core.progress import Attempts, Progress, Record, State
@@ -66,6 +67,13 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     assert SCHEMA["$defs"]["attempts"]["properties"]["state"]["enum"] == list(State)
     with pytest.raises(jsonschema_rs.ValidationError):
         check("progress", plain | {"handlers": {"h": plain["handlers"]["h"] | {"unheard": 1}}})
+
+
+def test_the_schema_has_the_fields_of_a_conversions_annotation():
+    written = json.loads(str(Originals({"v1": Original({"size": 1}, "d", "why"), "v2": Original(None, "d")})))
+    check("conversion", written)
+    described = SCHEMA["$defs"]["conversion"]["properties"]["originals"]["additionalProperties"]["properties"]
+    assert described.keys() == written["originals"]["v1"].keys()
 
 
 def test_a_real_objects_annotations_fit_the_schema(cluster, registry, run_operator, provision):

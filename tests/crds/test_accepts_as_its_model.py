@@ -1,0 +1,68 @@
+"""On the real API server, a generated CRD accepts what its model accepts and refuses what it refuses."""
+
+import json
+import os
+from collections import Counter
+
+import pydantic
+import pytest
+
+import hookop
+from hookop.models.structure import as_stored
+from tests.crds.random_models import Shapes
+
+MODELS, VALUES = 12, 25
+SEEDS = range(int(os.environ.get("SCHEMA_SEEDS", 4)))
+
+
+def parsed(model, value, *, strict):
+    """Strictly, a model takes only JSON of the right type, and no "7" for 7."""
+    try:
+        return model.model_validate_json(json.dumps(value), strict=strict).model_dump()
+    except pydantic.ValidationError:
+        return None
+
+
+def disagreements(cluster, kind, specs, counts):
+    schema = kind.crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    for spec in specs:
+        body = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "x"}, "spec": spec}
+        meant, stored, why = parsed(kind.model, spec, strict=True), None, ""
+        try:
+            stored = cluster.request("POST", cluster.url(kind), body, query={"dryRun": "All"})["spec"]
+        except hookop.ApiError as error:
+            if error.code not in (400, 422):
+                raise
+            why = error.message
+        counts[meant is not None, stored is not None] += 1
+        if meant is not None and stored is None:
+            yield f"{spec} is refused: {why}"
+        elif stored is not None and (understood := parsed(kind.model, stored, strict=True)) is None:
+            yield f"{spec} is stored as {stored}, which the model refuses"
+        elif meant is not None and meant != understood:
+            yield f"{spec} is stored as {stored}, which means something else"
+        elif stored is not None and as_stored(spec, schema) != stored:
+            yield f"{spec} is stored as {stored}, not as {as_stored(spec, schema)}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_models(cluster, group, seed):
+    shapes, counts = Shapes(seed), Counter()
+    cases = {f"case{n}": shapes.model(2) for n in range(MODELS)}
+    model = pydantic.create_model("Spec", **{key: (each.annotation | None, None) for key, each in cases.items()})
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": model}))
+    specs = [{key: each.sample()} for key, each in cases.items() for _ in range(VALUES)]
+    assert list(disagreements(cluster, kind, specs, counts)) == []
+    assert min(counts[True, True], counts[False, False]) > len(specs) / 20, counts
+
+
+def test_a_crd_that_is_looser_or_stricter_than_its_model_is_found_out(cluster, group):
+    kind = hookop.kind(group, "Case", {"v1": pydantic.create_model("Spec", size=(int, pydantic.Field(gt=0)))})
+    crd = kind.crd()
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["size"] = {
+        "type": "integer",
+        "maximum": 5,
+    }
+    cluster.apply(crd)
+    found = list(disagreements(cluster, kind, [{"size": size} for size in (0, 1, 6)], Counter()))
+    assert len(found) == 2 and "the model refuses" in found[0] and "is refused" in found[1]
