@@ -126,7 +126,9 @@ def test_with_the_operator_down_only_what_a_strict_validator_selects_is_blocked(
     assert "failed calling webhook" in refusal(cluster.create, "widgets", "w", metadata=guarded).message
 
 
-def test_a_handler_that_fills_the_pool_can_still_write_through_a_sync_validator(cluster, run_operator, registry, calls):
+def test_a_handler_that_fills_the_pool_can_still_write_through_a_plain_validator(
+    cluster, run_operator, registry, calls
+):
     hookop.on.validate("gadgets")(lambda name: calls.add("validate", name=name))
     hookop.on.create("widgets")(lambda: cluster.create("gadgets", "child") and None)
     settings = hookop.OperatorSettings()

@@ -230,7 +230,7 @@ def test_at_shutdown_a_daemons_last_result_is_stored_and_the_finalizer_stays(clu
     assert len(calls) == 1
 
 
-def test_forty_sync_daemons_starve_no_sync_create_handler(cluster, run_operator, registry, calls):
+def test_forty_plain_daemons_starve_no_plain_create_handler(cluster, run_operator, registry, calls):
     everyone = threading.Barrier(40)
 
     @hookop.on.daemon("widgets")

@@ -185,7 +185,7 @@ def test_an_operator_that_drops_kopf_and_keeps_the_finalizers_name_carries_on(
     assert [call.handler for call in calls] == ["delete"]
 
 
-def test_sync_handlers_run_on_the_executor_in_the_settings(cluster, start, settings, calls):
+def test_plain_handlers_run_on_the_executor_in_the_settings(cluster, start, settings, calls):
     @kopf.on.create("widgets")
     def handle(**_):
         calls.add("create", thread=threading.current_thread().name)

@@ -73,7 +73,7 @@ def test_a_standby_stamps_and_runs_no_handler(cluster, replica, calls):
     assert (calls, holder(cluster)) == ([], "another")
 
 
-def test_the_lease_is_kept_while_a_sync_handler_outlasts_the_grace_period(cluster, replica, calls, gate, monkeypatch):
+def test_the_lease_is_kept_while_a_plain_handler_outlasts_the_grace_period(cluster, replica, calls, gate, monkeypatch):
     monkeypatch.setattr("hookop.manager.manager._STORING_SECONDS", 0.1)
     settings = hookop.OperatorSettings()
     settings.execution.shutdown_grace = 0.1
@@ -87,7 +87,9 @@ def test_the_lease_is_kept_while_a_sync_handler_outlasts_the_grace_period(cluste
     wait_until(lambda: not holder(cluster), "the release")
 
 
-def test_the_lease_is_kept_while_a_sync_daemon_outlasts_the_grace_period(cluster, replica, registry, gate, monkeypatch):
+def test_the_lease_is_kept_while_a_plain_daemon_outlasts_the_grace_period(
+    cluster, replica, registry, gate, monkeypatch
+):
     monkeypatch.setattr("hookop.manager.manager._STORING_SECONDS", 0.1)
     hookop.daemon("widgets", id="deaf")(lambda: gate.hold_sync())
     settings = hookop.OperatorSettings()

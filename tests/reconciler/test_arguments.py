@@ -114,11 +114,11 @@ def test_a_handler_that_exits_fails_like_any_other(cluster, registry, run_operat
     async def leave():
         raise SystemExit(3)
 
-    hookop.on.create("widgets", id="sync")(lambda: next(iter(())))
+    hookop.on.create("widgets", id="plain")(lambda: next(iter(())))
     run_operator(registry)
     cluster.create("widgets", "w")
     assert wait_for_state(cluster, "async", "retrying").attempts.error == "SystemExit: 3"
-    assert "StopIteration" in wait_for_state(cluster, "sync", "retrying").attempts.error
+    assert "StopIteration" in wait_for_state(cluster, "plain", "retrying").attempts.error
 
 
 @pytest.mark.parametrize(
