@@ -27,8 +27,8 @@ def differences(wanted: Object, served: Object) -> Iterator[str]:
             yield f"{name} is not the stored version"
         if version["subresources"] != other.get("subresources"):
             yield f"{name} has other subresources"
-        schemas = (each["schema"]["openAPIV3Schema"] for each in (version, other))
-        yield from (f"in {name}, {each}" for each in _in_schemas(*schemas, at=""))
+        own, found = (each["schema"]["openAPIV3Schema"] for each in (version, other))
+        yield from (f"in {name}, {each}" for each in _in_schemas(own, found, ""))
     yield from (f"{name} is served, and has no model" for name in by_name)
 
 

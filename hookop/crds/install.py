@@ -8,8 +8,9 @@ from hookop.core.documents import Object, lookup
 from hookop.core.resources import CRDS
 from hookop.errors import OperatorError
 from hookop.kube.apply import apply_manifests
-from hookop.kube.client import Client
+from hookop.kube.client import MERGE_PATCH, Client
 from hookop.kube.discovery import discover
+from hookop.kube.errors import ApiError
 from hookop.models.definition import Definition
 
 _SERVED_SECONDS = 30
@@ -20,7 +21,14 @@ async def install(client: Client, definitions: Sequence[Definition]) -> list[Obj
     manifests = []
     for each in definitions:
         found = await client.find(CRDS.url(name=each.name))
-        manifests.append(each.crd(lookup(found, ("spec", "conversion", "webhook", "clientConfig"))))
+        webhook = lookup(found, ("spec", "conversion", "webhook", "clientConfig"))
+        manifests.append(each.crd(webhook))
+        if webhook and not each.needs_conversion:  # an apply would leave the operator's CA, which is then invalid
+            spec = {"versions": manifests[-1]["spec"]["versions"], "conversion": None}
+            try:
+                await client.patch(CRDS.url(name=each.name), {"spec": spec}, kind=MERGE_PATCH)
+            except ApiError as error:
+                raise OperatorError(f"Cannot apply CustomResourceDefinition {each.name}: {error}") from None
     applied = await apply_manifests(client, manifests, "default") if manifests else []
     deadline = time.monotonic() + _SERVED_SECONDS
     wanted = {each.resource(version) for each in definitions for version in each.models}

@@ -39,7 +39,7 @@ class CrdUpkeep(Part):
         """Point conversions at this operator, unless the `clientConfig` that is there `will_do`."""
         for each in self._converted:
             url, wanted = CRDS.url(name=each.name), client_config(CONVERT_PATH)
-            if not (found := await self.client.find(url)):
+            if not (found := await self.client.find(url)) or len(found["spec"]["versions"]) < 2:
                 continue
             present = lookup(found, ("spec", "conversion", "webhook", "clientConfig"))
             if present != wanted and not (present and will_do(present)):

@@ -140,7 +140,7 @@ class Definition:
     def _schemas(self) -> dict[str, Object]:
         from hookop.models.schema import schema_of
 
-        status = schema_of(self.status, "status") if self.status else {"type": "object"}
+        status: Object = schema_of(self.status, "status") if self.status else {"type": "object"}
         if status.get("type") != "object" or "additionalProperties" in status:
             raise ValueError("status= must be a model with fields")
         status.pop("required", None)  # it is written piece by piece

@@ -14,7 +14,7 @@ from hookop.models.structure import CLOSED, OPEN, InexpressibleError, as_stored
 from hookop.models.unions import union
 
 # Those that mean the same to both. To the API server, any other is just a string.
-_FORMATS = {name: name for name in ("date", "date-time", "email", "ipv4", "ipv6", "password", "uri", "uuid", "uuid4")}
+_FORMATS = {name: name for name in ("date", "date-time", "email", "ipv4", "ipv6", "uri", "uuid", "uuid4")}
 _FORMATS["base64"] = "byte"
 _SAME = (
     "multipleOf",
@@ -141,10 +141,8 @@ class _Translator:
 
     def _field(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
         schema = self.node(source, at, within)
-        if "default" not in source or _MASK in str(source["default"]):  # a secret's is left to the model
+        if source.get("default") is None or _MASK in str(source["default"]):  # a secret's is left to the model
             return schema
-        if source["default"] is None:  # the API server drops a null here, which comes to the same
-            return _without(schema, "nullable")
         return schema | {"default": as_stored(source["default"], schema)}
 
     def _array(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
@@ -180,7 +178,8 @@ def _keywords(source: Object, at: str) -> Object:
             raise InexpressibleError(at, f"{found[1]} in a pattern", "Use RE2's syntax, or a validator.")
         own["pattern"] = pattern
     if source.get("format") in _FORMATS:
-        own["format"] = _FORMATS[source["format"]]
+        # The API server takes a list for a string that has a format, unless no list can fit.
+        own |= {"format": _FORMATS[source["format"]], "minItems": 1, "maxItems": 0}
     if isinstance(examples := source.get("examples"), list) and examples:
         own["example"] = examples[0]
     return own

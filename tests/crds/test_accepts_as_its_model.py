@@ -56,6 +56,15 @@ def test_random_models(cluster, group, seed):
     assert min(counts[True, True], counts[False, False]) > len(specs) / 20, counts
 
 
+def test_a_model_as_it_is_dumped_can_be_applied_nulls_and_all(cluster, group):
+    shapes = Shapes(0)
+    fields = {f"field{n}": (shapes.any(2).annotation | None, None) for n in range(40)}
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": pydantic.create_model("Spec", **fields)}))
+    spec = kind.model().model_dump()
+    [applied] = cluster.apply({"apiVersion": kind.api_version, "kind": "Case", "metadata": {"name": "x"}, "spec": spec})
+    assert kind.model(**applied["spec"]) == kind.model()
+
+
 def test_a_crd_that_is_looser_or_stricter_than_its_model_is_found_out(cluster, group):
     kind = hookop.kind(group, "Case", {"v1": pydantic.create_model("Spec", size=(int, pydantic.Field(gt=0)))})
     crd = kind.crd()

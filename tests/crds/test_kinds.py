@@ -66,12 +66,12 @@ def database(group):
 def test_the_spec_is_its_model_in_handlers_filters_picks_and_subhandlers(cluster, database, registry, run_operator):
     large = hookop.all_([lambda spec: spec.size > 1, hookop.not_(lambda spec, **_: spec.engine == "none")])
 
-    @hookop.on.change(database, when=large, related={"secrets": lambda spec: spec.admin_secret})
+    @hookop.on.change(database, id="provision", when=large, related={"secrets": lambda spec: spec.admin_secret})
     def provision(spec, related):
         hookop.register(lambda spec: spec.range.high, id="sub")
         return [type(spec).__name__, *related["secrets"]]
 
-    @hookop.on.change(database, labels={"tier": lambda value, spec: spec.size > 1})
+    @hookop.on.change(database, id="annotated", labels={"tier": lambda value, spec: spec.size > 1})
     def annotated(spec: hookop.Spec):
         return spec["size"]
 
@@ -155,6 +155,7 @@ def test_a_kind_names_children_related_objects_and_what_a_client_reads(
     run_operator(registry)
     cluster.create(pool, "pool", spec={})
     found = cluster.wait_for(pool, "pool", lambda body: body.status["seen"] == [1, 0, True])
+    cluster.wait_converged(pool, "pool")
     assert cluster.get(database, "db")["spec"]["size"] == 9 and "conditions" not in found["status"]
 
 

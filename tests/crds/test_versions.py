@@ -132,7 +132,7 @@ def test_what_only_the_new_version_can_say_is_news_and_a_rollback_loses_none_of_
     alpha, _ = release("v1alpha1", "v1", handles="v1alpha1", storage="v1alpha1")
     stable = alpha.at("v1")
     for name in ("plain", "fast"):
-        cluster.create(alpha, name, spec={"size": "1Gi"})
+        cluster.create(alpha, name, spec={"size": "1024Mi"})
         settled(cluster, alpha, name)
     cluster.patch(stable, "fast", spec={"storage": {"tier": "fast"}})
     settled(cluster, alpha, "fast")
@@ -143,7 +143,7 @@ def test_what_only_the_new_version_can_say_is_news_and_a_rollback_loses_none_of_
     assert runs(calls) == [("provision", "fast", 1024, 1024)]
 
     release("v1alpha1", "v1", handles="v1alpha1")
-    assert settled(cluster, alpha, "plain")["spec"] == {"size": "1Gi"}
+    assert settled(cluster, alpha, "plain")["spec"] == {"size": "1024Mi"}
     cluster.patch(alpha, "fast", spec={"size": "2Gi"})
     settled(cluster, alpha, "fast")
     assert {call.name for call in calls} == {"fast"}

@@ -100,7 +100,7 @@ def test_a_value_that_the_annotation_rules_out_fails_the_handler_and_says_what_t
     @hookop.on.change("widgets")
     def needs_status(status: Results): ...
 
-    @hookop.on.change("widgets")
+    @hookop.on.change("widgets", id="may_lack_status")
     def may_lack_status(status: Results | None):
         return status is None
 

@@ -1,5 +1,10 @@
 {{- range $given := .Values.crds }}
 {{- $spec := deepCopy $given.spec }}
+{{- /* With one version left it is never called, but a server-side apply cannot remove it: the operator owns its CA. */}}
+{{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $given.metadata.name }}
+{{- if and $.Values.webhook.enabled (eq (len ($spec.versions | default list)) 1) (dig "spec" "conversion" "webhook" "" $live) }}
+{{- $_ := set $spec "conversion" (dict "strategy" "Webhook" "webhook" (dict "conversionReviewVersions" (list "v1"))) }}
+{{- end }}
 {{- if eq (dig "conversion" "strategy" "" $spec) "Webhook" }}
 {{- if not $.Values.webhook.enabled }}
 {{- fail (printf "%s converts between its versions, which needs webhook.enabled" $given.metadata.name) }}
