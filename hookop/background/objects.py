@@ -1,8 +1,8 @@
 """What event handlers, timers and daemons know of one object, and how their results reach it."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -90,9 +90,23 @@ class BackgroundObject:
         return await call.execute(keep, partial(self._with_related, call) if call.declaration.related else None)
 
     def slot(self, declaration: Declaration) -> AbstractAsyncContextManager[object]:
-        if not (limit := declaration.limit):
-            return nullcontext()
-        return self._slots.setdefault((id(declaration.signature.fn), limit), asyncio.Semaphore(limit))
+        return self._within_limit(declaration, declaration.limit) if declaration.limit else nullcontext()
+
+    @asynccontextmanager
+    async def _within_limit(self, declaration: Declaration, limit: int) -> AsyncIterator[None]:
+        slots = self._slots.setdefault((id(declaration.signature.fn), limit), asyncio.Semaphore(limit))
+        at_limit = self._context.executor.at_limit
+        (waiting := at_limit.setdefault(self.uid, set())).add(declaration.id)
+        try:
+            await slots.acquire()
+        finally:
+            waiting.discard(declaration.id)
+            if not waiting:
+                at_limit.pop(self.uid, None)
+        try:
+            yield
+        finally:
+            slots.release()
 
     async def _with_related(self, call: Call) -> Any:
         context, body, declaration = self._context, call.about.body, call.declaration

@@ -97,9 +97,9 @@ def status(
     output: Annotated[Output, Option("--output", "-o", help="How to print.")] = Output.TABLE,
 ) -> None:
     """Show whether each object's latest spec is handled, and if not, where it is stuck."""
-    from hookop.cli import status_commands
+    from hookop.cli import status_commands, status_watch
 
-    show = status_commands.watch if watch else status_commands.status
+    show = status_watch.watch if watch else status_commands.status
     where.run(objects or [], lambda selection: show(selection, as_json=output is Output.JSON))
 
 

@@ -81,38 +81,15 @@ async def status(selection: Selection, *, as_json: bool) -> int:
     return 0
 
 
-async def watch(selection: Selection, *, as_json: bool) -> int:
-    table, reports = ObjectTable(namespaces=selection.namespace is None), await selection.reports()
-    known: dict[str, ObjectReport] = {}
-    complaint, pause = "", _POLL_SECONDS
-    while True:
-        changed = [report for report in reports if known.get(report.uid) != report]
-        before, known = known, {report.uid: report for report in reports}
-        if as_json:
-            for report in changed:
-                typer.echo(report.model_dump_json(by_alias=True))
-        else:
-            table.show([report for uid, report in before.items() if uid not in known], "deleted")
-            table.show(changed)
-        await asyncio.sleep(pause)
-        began = time.monotonic()
-        try:
-            reports, complaint = await selection.reports(missing_ok=True), ""
-        except RequestError as error:
-            if error.status != 503:
-                raise
-            if str(error) != complaint:
-                typer.echo(one_line(complaint := str(error)), err=True)
-        else:
-            pause = max(_POLL_SECONDS, 4 * (time.monotonic() - began))  # a long list is read less often
-
-
 async def trigger(selection: Selection, everything: bool, ids: Sequence[str], timeout: float | None) -> int:
     async def one(report: ObjectReport) -> tuple[ObjectReport, str]:
         after = await selection.source.trigger(_address(report), ids)
-        due = ", ".join(ids or [handler.id for handler in after.handlers if handler.due_because])
+        due = [handler.id for handler in after.handlers if handler.due_because]  # release 0.1.0 does not say
+        due = [*ids] or due if after.triggered is None else after.triggered
+        if not due:
+            return after, f"triggered, to no effect. {after.note or 'No handler is due by default; use --handler.'}"
         later = ", for when it is unpaused" if after.state is ObjectState.PAUSED else ""
-        return after, f"triggered{later}: {due or 'no handler is due by default; use --handler'}"
+        return after, f"triggered{later}: {', '.join(due)}"
 
     return await _each(selection, everything, one, timeout)
 

@@ -7,7 +7,7 @@ import typer
 
 from hookop.core.status import HandlerState, ObjectState
 from hookop.logs import printable
-from hookop.status.reports import HandlerReport, ObjectDetail, ObjectReport
+from hookop.status.reports import CallReport, HandlerReport, ObjectDetail, ObjectReport
 
 _COLOURS = {
     "unreadable": "red",
@@ -18,6 +18,7 @@ _COLOURS = {
     "succeeded": "green",
 }
 _AT_REST = (HandlerState.SUCCEEDED, HandlerState.IDLE, HandlerState.SKIPPED)
+STANDBY = "This replica is not the one that reconciles: it has no recent runs, and knows only of slow handlers."
 
 Row = Sequence[object]
 
@@ -52,8 +53,13 @@ def print_handlers(report: ObjectReport) -> None:
         typer.echo("\n" + one_line(" ".join(report.unchecked)))
     if report.handlers:
         typer.echo()
-        rows = [row for handler in report.handlers for row in _handler_rows(handler)]
+        rows = [row for handler in report.handlers for row in _handler_rows(handler, report)]
         Table("HANDLER", "STATE", "SEQ", "ATTEMPTS", "NEXT RETRY", "DETAIL").print(rows)
+    if report.calls:
+        typer.echo()
+        Table("RUNNING", "ON", "STARTED", "AT").print([_call_row(call) for call in report.calls])
+    if isinstance(report, ObjectDetail) and not report.live:
+        typer.echo(f"\n{STANDBY}")
     if isinstance(report, ObjectDetail) and report.runs:
         typer.echo()
         Table("RAN", "HANDLER", "REASON", "SEQ", "STATE", "TOOK", "DETAIL").print(
@@ -80,8 +86,9 @@ def title(report: ObjectReport) -> str:
 def holdup(report: ObjectReport) -> str:
     if report.state is ObjectState.UNHANDLED:
         return "no operator has handled it"
-    due = (f"{handler.id}: {handler.due_because}" for handler in report.handlers if handler.due_because)
-    return report.error or "; ".join(due)
+    running = [f"{each.id}: {_doing(each, report)}" for each in report.handlers if each.running_since]
+    due = [f"{h.id}: {why}" for h in report.handlers if not h.running_since and (why := h.waiting or h.due_because)]
+    return "; ".join([*running, *([report.error] if report.error else due)])
 
 
 def one_line(text: object) -> str:
@@ -91,12 +98,28 @@ def one_line(text: object) -> str:
 def _row(report: ObjectReport, state: str | None) -> Row:
     done = f"{sum(handler.state in _AT_REST for handler in report.handlers)}/{len(report.handlers)}"
     detail = holdup(report) or " ".join(report.unchecked)
+    if report.deleting and not state and report.state is not ObjectState.DELETING:
+        detail = f"being deleted; {detail}"
     return report.namespace or "-", title(report), state or report.state, report.seq, done, detail
 
 
-def _handler_rows(handler: HandlerReport) -> list[Row]:
+def _doing(handler: HandlerReport, report: ObjectReport) -> str:
+    """Without the leader's word, it may also have ended with its process."""
+    own = [call for call in report.calls if f"{call.handler}/".startswith(f"{handler.id}/")]
+    at = next((f", at {call.at}" for call in reversed(own) if call.at), "")
+    if report.live:
+        return f"running for {_from_now(handler.running_since).removesuffix(' ago').removeprefix('in ')}{at}"
+    return f"started {_from_now(handler.running_since)} and has not finished{at}"
+
+
+def _call_row(call: CallReport) -> Row:
+    return call.handler, call.on, f"waits for a {call.waits_for}" if call.waits_for else _from_now(call.since), call.at
+
+
+def _handler_rows(handler: HandlerReport, report: ObjectReport) -> list[Row]:
     seq = handler.seq if handler.seq == handler.latest_seq else f"{handler.seq} of {handler.latest_seq}"
-    detail = handler.error or handler.due_because
+    now = _doing(handler, report) if handler.running_since else handler.waiting
+    detail = "; ".join(filter(None, (now, handler.error))) or handler.due_because
     return [
         (handler.id, handler.state, seq, handler.attempts, _from_now(handler.next_retry), detail),
         *((sub.id, sub.state, "-", sub.attempts, _from_now(sub.next_retry), sub.error) for sub in handler.sub_handlers),

@@ -1,6 +1,7 @@
 """Following one kind: list, watch from there, and list again when the server has forgotten the way."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -54,6 +55,7 @@ class Reflector:
     timing: Timing = field(default_factory=Timing)
     wanted: Callable[[Object], bool] = lambda body: True
     query: Mapping[str, str] = field(default_factory=dict)
+    log: logging.Logger = log
     synced: asyncio.Event = field(default_factory=asyncio.Event)
     restarts: Counter[str] = field(default_factory=Counter)
     """By cause: silence, expired, missing, error."""
@@ -63,6 +65,7 @@ class Reflector:
     reached: int = 0
     """The resourceVersion up to which it has told of everything."""
     has_listed: bool = False
+    last_error: KubeError | None = None
     forbidden: bool = False
     _listed_with: Mapping[str, str] | None = None
     _query_changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -141,7 +144,7 @@ class Reflector:
             version, self.active_at = each.version, time.monotonic()
         if rewound := rewound or 0 < _number(version) < self.reached:
             self.restarts["expired"] += 1
-            log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
+            self.log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
         await self._tell_of_list(entries, rewound=rewound)
         self._reach(version)
         self.has_listed, self._listed_with, self._schema, self._cut_short = True, query, schema, False
@@ -173,7 +176,7 @@ class Reflector:
         }
         async with self.client.watch(self.resource.url(self.namespace), query, self.timing.silence) as events:
             if self.failing_since is not None or self.forbidden:
-                log.info("Watching %s again", self)
+                self.log.info("Watching %s again", self)
             self.failing_since, self.forbidden, self._in_doubt = None, False, True
             async for event in events:
                 body = event["object"]
@@ -192,33 +195,35 @@ class Reflector:
 
     def _after(self, error: KubeError) -> float:
         """Note what went wrong, and return how long to wait."""
-        self._failures, self._in_doubt = self._failures + 1, True
+        self._failures, self._in_doubt, self.last_error = self._failures + 1, True, error
         delay = backoff(self._failures, _FIRST_BACKOFF, _MAX_BACKOFF, error)
         code = error.code if isinstance(error, ApiError) else None
         if code == 410 or (code == 504 and "Too large resource version" in str(error)):
             self.restarts["expired"] += 1
             self._version = None
-            log.info("Listing %s again: the API server no longer has the changes since the last seen", self)
+            self.log.info("Listing %s again: the API server no longer has the changes since the last seen", self)
             return delay if self._failures > 1 else 0
         if code == 404:
             if self._version is not None:
                 self.restarts["missing"] += 1
-                log.warning("The cluster no longer serves %s; waiting for its CRD to be installed again", self)
+                self.log.warning("The cluster no longer serves %s; waiting for its CRD to be installed again", self)
             self._version, self.failing_since = None, None
             return delay
         was_forbidden, self.forbidden = self.forbidden, code == 403
         if self.forbidden and self.handler.skip(self):
             if not was_forbidden:
-                log.warning("Going on without %s, until the namespace and the permission are back: %s", self, error)
+                self.log.warning(
+                    "Going on without %s, until the namespace and the permission are back: %s", self, error
+                )
             self._version, self.failing_since = None, None
             self.synced.set()
             return delay
         self.restarts["silence" if isinstance(error, SilenceError) else "error"] += 1
         if code == 429:  # usual on a new CRD and after a restart
-            log.debug("The API server is not ready to watch %s; asking again in %.1fs", self, delay)
+            self.log.debug("The API server is not ready to watch %s; asking again in %.1fs", self, delay)
         else:
             self.failing_since, self._broke = self.failing_since or time.monotonic(), True
-            log.warning("The watch of %s broke; reconnecting in %.1fs: %s", self, delay, error)
+            self.log.warning("The watch of %s broke; reconnecting in %.1fs: %s", self, delay, error)
         return delay
 
 

@@ -59,6 +59,10 @@ class WorkQueue(Generic[K]):
         elif again_in is not None:
             self._timers[key] = asyncio.get_running_loop().call_later(again_in, self.add, key)
 
+    def __contains__(self, key: K) -> bool:
+        """Whether it waits for a worker."""
+        return key in self._fresh or key in self._backlog
+
     def is_active(self, key: K) -> bool:
         return key in self._active
 

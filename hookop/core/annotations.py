@@ -34,11 +34,12 @@ class Keys:
     sync: str
     writer: str
     paused: str
+    running: str
     finalizer: str
 
     @property
     def annotations(self) -> tuple[str, ...]:
-        return *self.state, self.rerun, self.writer
+        return *self.state, self.rerun, self.writer, self.running
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -82,8 +83,8 @@ class Identity:
 def _keys(identity: Identity, infix: str) -> Keys:
     stem = f"{identity.prefix}/{infix}"
     finalizer = identity.custom_finalizer or identity.default_finalizer
-    seq, field_seqs, progress = f"{stem}seq", f"{stem}field-seqs", f"{stem}progress"
-    return Keys(seq, field_seqs, progress, f"{stem}rerun", f"{stem}sync", f"{stem}writer", f"{stem}paused", finalizer)
+    names = ("seq", "field-seqs", "progress", "rerun", "sync", "writer", "paused", "running")
+    return Keys(**{name.replace("-", "_"): stem + name for name in names}, finalizer=finalizer)
 
 
 def is_hookop_key(key: str) -> bool:

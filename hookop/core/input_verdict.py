@@ -12,6 +12,7 @@ from hookop.core.records import counted, input_news
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, HandlerStatus
 
+WAITS_FOR = "it waits for "
 _UNASKED = "its related objects have yet to be picked for the object as it now stands"
 _DONE = (HandlerState.SUCCEEDED, HandlerState.IDLE)
 
@@ -90,4 +91,4 @@ def waiting_note(ids: Sequence[str], handlers: Mapping[str, HandlerStatus]) -> s
                 notes.append(f"{each.id}, which its filters keep from running for now")
         elif each.state not in _DONE:
             notes.append(f"{each.id}, which has failed" if each.state is HandlerState.FAILED else each.id)
-    return f"it waits for {' and '.join(notes)}" if notes else None
+    return WAITS_FOR + " and ".join(notes) if notes else None

@@ -7,6 +7,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -20,6 +21,7 @@ from hookop.core.progress import Attempts, Progress, State, begun, failed, short
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.errors import DeclarationError, PermanentError, TemporaryError
+from hookop.handlers import frames
 from hookop.handlers.arguments import Arguments, ByName, no_client
 from hookop.handlers.backoff import Exponential
 from hookop.handlers.declarations import Declaration
@@ -94,6 +96,10 @@ class Executor:
     """Returns once `cache` lacks no object for a watch that hookop has narrowed by itself."""
     syncing: set[str] = field(default_factory=set)
     """The uids of the objects whose sync handlers are running, which their cleanup waits for."""
+    running: dict[str, dict["Call", None]] = field(default_factory=dict)
+    """The calls that are under way, by their object's uid, or "" for the operator's own. Any thread may read it."""
+    at_limit: dict[str, set[str]] = field(default_factory=dict)
+    """By uid, the timers that wait for their `limit=`."""
     acting: Callable[["Call"], AbstractAsyncContextManager[object]] = nullcontext
     """Entered for as long as a call's function runs."""
     once: Once = field(default_factory=Once)
@@ -118,7 +124,11 @@ class Outcome:
 class Call(Arguments):
     """One handler, for one state of one object or for the operator. `own` has the arguments of its kind."""
 
+    running_since: float | None = None
+    """None until its function has started: a plain one may wait for a thread."""
     _overdue = False
+    _thread: int | None = None
+    _coroutine: Coroutine[Any, Any, Any] | None = None
 
     def __init__(
         self,
@@ -185,6 +195,10 @@ class Call(Arguments):
         """Call the function, or do `work`, which calls it. Only a cancellation is raised."""
         clock = self.executor.clock
         self.now = clock()
+        # Not those of admission, which run on the server's thread and which the API server times out.
+        uid = "" if self.target is None else self.target.body["metadata"]["uid"] if self._traits.watched else None
+        under_way = {} if uid is None else self.executor.running.setdefault(uid, {})
+        under_way[self] = None
         try:
             if self.filter_error:
                 self.obstacle = self.filter_error
@@ -204,6 +218,10 @@ class Call(Arguments):
             misdeclared = (each for each in leaves_of(error) if isinstance(each, DeclarationError))  # a sub-handler
             self.obstacle = self.obstacle or next(misdeclared, None)
             return self.failed(error, clock() - self.now)
+        finally:
+            del under_way[self]
+            if uid is not None and not under_way:
+                del self.executor.running[uid]
         now = clock()
         if self.obstacle and self.held:  # a parent has swallowed it
             return self.failed(self.obstacle, now - self.now)
@@ -220,7 +238,10 @@ class Call(Arguments):
             except BaseException as error:
                 self.obstacle = error
                 raise
-            result = call() if signature.is_async else await self.executor.threads.run(self._traits.pool, call)
+            if signature.is_async:
+                self.running_since, result = self.running_since or self.now, call()
+            else:
+                result = await self.executor.threads.run(self._traits.pool, partial(self._in_thread, call))
             if inspect.iscoroutine(result):  # also from a plain decorator around an async function
                 result = await self._await(result)
             if result is not None and not self._traits.may_yield:
@@ -231,6 +252,13 @@ class Call(Arguments):
             raise
         finally:
             current_call.reset(token)
+
+    def stack(self) -> list[frames.Frame]:
+        """Where its function is now."""
+        if (thread := self._thread) is not None:
+            found = frames.of_thread(thread)
+            return found if self._thread == thread else []  # by now the thread may be another call's
+        return frames.of_coroutine(self._coroutine)
 
     @property
     def held(self) -> bool:
@@ -279,6 +307,13 @@ class Call(Arguments):
         for observer in self.executor.observers if traits.observed else ():
             observer.attempted(self, outcome)
 
+    def _in_thread(self, call: Callable[[], Any]) -> Any:
+        self.running_since, self._thread = self.running_since or self.executor.clock(), threading.get_ident()
+        try:
+            return call()
+        finally:
+            self._thread = None
+
     async def _within(self, seconds: float, work: Callable[[], Awaitable[Any]]) -> Any:
         """A thread cannot be cancelled, so for one the deadline is only reported, and its outcome counts."""
         late = asyncio.get_running_loop().call_later(seconds, self._report_overdue, seconds)
@@ -308,7 +343,7 @@ class Call(Arguments):
 
     async def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
         """Once hookop has cancelled it, nothing that it does is an outcome: it may have left its work half done."""
-        traits = self._traits
+        traits, self._coroutine = self._traits, work
         # A sub-handler's threads are its parent's, whose own `asyncio.timeout` must not wait for them.
         inherits = self.declaration.kind is HandlerKind.SUB and offloaded.get()
         threads = self.executor.threads.for_async_call() if traits.pool in ACTING and not inherits else None

@@ -24,6 +24,8 @@ class ExecutionSettings:
     """Seconds for which an async handler may go on once its object is being deleted."""
     shutdown_grace: float = 25
     """Seconds for which running handlers may go on at shutdown; under the 30 that a pod gets."""
+    slow_seconds: float = 30
+    """A handler that has run for this long is named in the log, in an Event and on its object, with its line."""
     reread_status: bool = False
     """Read status again between handlers, for those that write it with a client of their own."""
 

@@ -38,12 +38,14 @@ from hookop.options import Options
 from hookop.part import Part
 from hookop.server.https import serving
 from hookop.server.state import ServerState
+from hookop.status.stream import Streams
 from hookop.tasks import alongside, in_background, until, within
 from hookop.telemetry import watchdog
 from hookop.telemetry.health import Health
 from hookop.telemetry.metrics import Metrics
 from hookop.telemetry.monitor import gauges
 from hookop.telemetry.recorder import EventRecorder
+from hookop.telemetry.slow import report_slow_handlers
 
 # After the handlers' grace period, for storing what they did.
 _STORING_SECONDS = 3
@@ -81,6 +83,7 @@ class Manager:
         self._mode.check(self._registry)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._executor.threads.close)
+            await stack.enter_async_context(in_background(report_slow_handlers(self._executor)))
             await until(stop, lifecycle.run_all(self._executor, self._declared(HandlerKind.STARTUP), fatal=True))
             connection = await stack.enter_async_context(contextlib.AsyncExitStack())  # cleanup handlers use it too
             stack.push_async_callback(self._clean_up)
@@ -120,7 +123,9 @@ class Manager:
         stack.enter_context(watchdog.watching(self._registry))
         loop, token_file = asyncio.get_running_loop(), options.reconcile_token_file
         conversions = Conversions([*converters(self._registry).values()], executor.redact)
-        state = ServerState(identity, Client(login), loop, token_file, replica, services=[health, metrics, conversions])
+        state = ServerState(
+            identity, Client(login), loop, token_file, replica, services=[health, metrics, conversions, Streams()]
+        )
         https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
         return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder, replica)
 

@@ -57,10 +57,11 @@ from hookop.remote.metacontroller import MetacontrollerAdapter
 from hookop.remote.serve import ServeMiddleware
 from hookop.server.app import create_app
 from hookop.server.https import HttpsServer
-from hookop.status import openapi, overview, page
+from hookop.status import openapi, overview, page, stream
 from hookop.status import routes as status_routes
 from hookop.status.condition import with_condition
 from hookop.status.history import RunHistory
+from hookop.status.notes import RunningNotes
 from hookop.telemetry import routes as telemetry_routes
 from hookop.telemetry.lag import Lag
 from hookop.telemetry.metrics import Metrics
@@ -103,7 +104,8 @@ async def _run(process: Process) -> Assembly:
     )
     sync = SyncMiddleware(context, process.dialect.wrap(context, PauseGate(context, reconciler)), filters.wakes)
     background = BackgroundMiddleware(context, sync, indexer)
-    reconcile = with_condition(context, background if any(each.local for each in context.catalog) else sync)
+    inner = background if any(each.local for each in context.catalog) else sync
+    reconcile = RunningNotes(context, with_condition(context, inner))
     children = ChildController(context, sync.owned, sync.customize)
     controller = new_controller(process, context, reconcile, children, indexer.prepared, wakes=True)
     adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
@@ -117,14 +119,25 @@ async def _serve(process: Process) -> Assembly:
     sync = SyncMiddleware(context, PauseGate(context, reconciler), filters.wakes)
     if _reads_cache(process.registry):
         await watch_for_cache(context, sync.owned)
-    serve = ServeMiddleware(context, filters.polling(with_condition(context, sync)), reconciler, sync.owned)
+    reconcile = filters.polling(RunningNotes(context, with_condition(context, sync)))
+    serve = ServeMiddleware(context, reconcile, reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
     return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
 
 
 def operator_app() -> FastAPI:
     """Every route, with no operator behind them yet."""
-    features = (stamp, admission_routes, crd_routes, remote_routes, status_routes, overview, telemetry_routes, page)
+    features = (
+        stamp,
+        admission_routes,
+        crd_routes,
+        remote_routes,
+        status_routes,
+        stream,
+        overview,
+        telemetry_routes,
+        page,
+    )
     app = create_app(feature.router for feature in features)
     app.add_middleware(stamp.StampShortcut)
     openapi.describe(app)

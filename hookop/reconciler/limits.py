@@ -63,6 +63,10 @@ class Limits:
         self.leave(uid, but=waits)
         return admitted, min((_patience(slots) for slots in waits), default=None)
 
+    def holds(self, uid: str) -> bool:
+        """Whether the object waits for a slot. Any thread may ask."""
+        return any(uid in slots.waiting for slots in list(self._slots.values()))
+
     def leave(self, uid: str, but: Sequence[_Slots] = ()) -> None:
         """The object waits no more, so a turn that it was called for goes to the next."""
         for slots in self._slots.values():

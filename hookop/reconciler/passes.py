@@ -54,12 +54,14 @@ class Pass:
         self.snapshot: Snapshot = matcher.snapshot
         self.plan, self.ledger = plan, Ledger(self.snapshot, plan)
         self.began = self.executor.clock()
-        self.abandoned = False
+        self.abandoned = self.in_line = False
         self.reported = False
         """A reply has said that it is running, and no other call may come until it says so."""
         self._wake, self._backlog, self._on_run_end = wake, backlog, on_run_end
         self._place: asyncio.Future[bool] | None = None
         """Its last in the line for a thread."""
+        self.finished: tuple[str, ...] = ()
+        """The ids of the handlers that it has run."""
         self.patched_paths: set[Path] = set()
         self.conflicts: list[Path] = []
         self._dropped = dropped
@@ -123,7 +125,9 @@ class Pass:
                     await self._reread_status(self._client)
                 if not (self.abandoned or self.matcher.chosen(run.handler, run.reason)[0].signature.is_async):
                     self._place = asyncio.get_running_loop().create_future()
+                    self.in_line = True
                     await self.executor.threads.line.wait(self._place, backlog=self._backlog)
+                    self.in_line = False
                 if self.abandoned:
                     return
                 try:
@@ -132,6 +136,7 @@ class Pass:
                     logger = self.target.logger(handler=run.handler.id, seq=run.view.seq, outcome="cancelled")
                     logger.warning("Cancelled: its grace period is over")
                     raise
+                self.finished += (run.handler.id,)
                 if self._on_run_end:
                     self._on_run_end(run.handler.id)
                 if self.patched_paths:

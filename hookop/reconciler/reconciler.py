@@ -137,6 +137,10 @@ class Reconciler(Part):
         for observer in self.executor.observers:
             observer.forgotten(uid)
 
+    def pass_of(self, uid: str) -> Pass | None:
+        """One that is running, or whose outcome has not been seen stored. Any thread may ask."""
+        return state.pass_ if (state := self._in_flight.get(uid)) else None
+
     def resumes_left(self) -> int:
         """How many objects have a resume handler that has started and not finished."""
         states = list(self._in_flight.values())

@@ -85,7 +85,10 @@ async def serving(app: FastAPI, state: ServerState, options: Options, client: Cl
         server = HttpsServer(options, client, _url(listener), source, bundle)
         async with hosted(app, listener, server.tls.context), in_background(server.keep_up()):
             log.info("Listening on %s", server.url)
-            yield server
+            try:
+                yield server
+            finally:
+                state.closing.set()
 
 
 def _source(options: Options, client: Client) -> Source:

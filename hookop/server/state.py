@@ -1,6 +1,7 @@
 """What the server's routes know of the operator. They run in another thread, on an event loop of their own."""
 
 import asyncio
+import threading
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class ServerState:
     """What routes need before there is an assembly."""
     budget: Budget = field(default_factory=Budget)
     shared_calls: SharedCalls = field(default_factory=SharedCalls)
+    closing: threading.Event = field(default_factory=threading.Event)
+    """Set as the server stops, which waits for responses that would otherwise never end."""
 
     @property
     def context(self) -> Context:

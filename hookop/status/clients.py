@@ -2,7 +2,8 @@
 
 import contextlib
 import ssl
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
@@ -19,20 +20,26 @@ from hookop.kube.client import Client
 from hookop.kube.credentials import Login
 from hookop.kube.discovery import discover
 from hookop.kube.errors import ApiError, KubeError
+from hookop.status.follower import HEARTBEAT_SECONDS, Feed, Follower
 from hookop.status.inspector import Inspector
 from hookop.status.pausing import set_pause, whoami
-from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport
+from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport, TriggerReport, WatchEvent
 
 M = TypeVar("M", bound=BaseModel)
 
 _PAGE_SIZE = 500
 _REQUEST_SECONDS = 30
+SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 
 
 class Address(NamedTuple):
     kind: str
     namespace: str | None
     name: str
+
+
+class NoStreamError(Exception):
+    pass
 
 
 class Source(Protocol):
@@ -44,13 +51,16 @@ class Source(Protocol):
 
     async def get(self, address: Address, wait: float = 0) -> ObjectReport: ...
 
-    async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport: ...
+    async def trigger(self, address: Address, ids: Sequence[str]) -> TriggerReport: ...
 
     async def pause(self, address: Address, reason: str) -> ObjectReport: ...
 
     async def unpause(self, address: Address) -> ObjectReport: ...
 
     async def every(self, kind: str | None, namespace: str | None) -> list[ObjectReport]: ...
+
+    def follow(self, kind: str | None, namespace: str | None, name: str | None) -> AsyncGenerator[WatchEvent]:
+        """Raises NoStreamError where only asking again and again will do."""
 
 
 class FromCluster:
@@ -69,9 +79,10 @@ class FromCluster:
 
     async def get(self, address: Address, wait: float = 0) -> ObjectReport:
         with _as_refusals():
-            return await self._inspector(address.kind).get(address.namespace, address.name, wait)
+            inspector = replace(self._inspector(address.kind), with_lines=True)
+            return await inspector.get(address.namespace, address.name, wait)
 
-    async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport:
+    async def trigger(self, address: Address, ids: Sequence[str]) -> TriggerReport:
         with _as_refusals():
             return await self._inspector(address.kind).trigger(address.namespace, address.name, ids)
 
@@ -96,6 +107,23 @@ class FromCluster:
                     reports = await _all(self._of(resource), namespace)
                     found += reports if any(each.state is not ObjectState.UNHANDLED for each in reports) else []
             return found
+
+    async def follow(self, kind: str | None, namespace: str | None, name: str | None) -> AsyncGenerator[WatchEvent]:
+        with _as_refusals():
+            kinds = [self._inspector(kind)] if kind else list(map(self._of, await self._likely_kinds()))
+            feeds = [Feed(replace(each, with_lines=bool(name)), namespace, name, optional=not kind) for each in kinds]
+            handled: set[str] = set()
+            try:
+                async with contextlib.aclosing(Follower(feeds).events()) as events:
+                    async for event in events:
+                        if (report := event.object) and (kind or report.state is not ObjectState.UNHANDLED):
+                            handled.add(report.resource)
+                        if report is None or report.resource in handled:
+                            yield event
+            except ApiError as error:
+                if name and error.code == 403:  # it takes `list`, where a look at one object takes only `get`
+                    raise NoStreamError from None
+                raise
 
     async def _likely_kinds(self) -> list[Resource]:
         """Those of the operator's webhook, or else every custom resource."""
@@ -151,8 +179,8 @@ class FromServer:
     async def get(self, address: Address, wait: float = 0) -> ObjectReport:
         return await self._ask(ObjectDetail, "GET", _path(address), wait, params={"wait": round(wait, 3)})
 
-    async def trigger(self, address: Address, ids: Sequence[str]) -> ObjectReport:
-        return await self._ask(ObjectReport, "POST", f"{_path(address)}/reconcile", json={"handlers": list(ids)})
+    async def trigger(self, address: Address, ids: Sequence[str]) -> TriggerReport:
+        return await self._ask(TriggerReport, "POST", f"{_path(address)}/reconcile", json={"handlers": list(ids)})
 
     async def pause(self, address: Address, reason: str) -> ObjectReport:
         return await self._ask(ObjectReport, "POST", f"{_path(address)}/pause", json={"reason": reason})
@@ -170,13 +198,40 @@ class FromServer:
                 return found
             query["continue"] = page.continue_
 
+    async def follow(self, kind: str | None, namespace: str | None, name: str | None) -> AsyncGenerator[WatchEvent]:
+        query = {key: value for key, value in (("resource", kind), ("namespace", namespace), ("name", name)) if value}
+        with self._reaching():
+            async with self._http.stream("GET", "/v1/watch", params=query, timeout=SILENCE_SECONDS) as response:
+                if not response.is_success:
+                    if b'"Not Found"' in await response.aread():  # release 0.1.0 has no such route
+                        raise NoStreamError
+                    self._read(WatchEvent, response)
+                rest = b""
+                async for chunk in response.aiter_bytes():  # not by lines, which would also end at a U+2028
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        yield self._read(WatchEvent, httpx.Response(200, content=line))
+
     async def _ask(self, model: type[M], method: str, path: str, wait: float = 0, **options: Any) -> M:
-        server = self._http.base_url
-        try:
+        with self._reaching():
             response = await self._http.request(method, path, timeout=wait + _REQUEST_SECONDS, **options)
+        return self._read(model, response)
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.HTTPError as error:
             hint = " Name its CA with --certificate-authority." if "CERTIFICATE_VERIFY" in str(error) else ""
-            raise RequestError(503, f"Cannot reach {server}: {str(error) or type(error).__name__}.{hint}") from None
+            why = (
+                "it does not answer"
+                if isinstance(error, httpx.TimeoutException)
+                else str(error) or type(error).__name__
+            )
+            raise RequestError(503, f"Cannot reach {self._http.base_url}: {why.removesuffix('.')}.{hint}") from None
+
+    def _read(self, model: type[M], response: httpx.Response) -> M:
+        server = self._http.base_url
         with contextlib.suppress(ValidationError, ValueError, LookupError, TypeError):
             if response.is_success:
                 return model.model_validate_json(response.content)

@@ -6,17 +6,21 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
 from hookop.core.knowledge import Knowledge, picks_to_check
+from hookop.core.kstatus import Status, readiness
 from hookop.core.picks import Pick
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
+from hookop.core.sync_status import SyncStatus
 from hookop.kube import pages
 from hookop.kube.client import JSON, Client
 from hookop.kube.errors import ApiError, KubeError
+from hookop.status.reports import ChildReport
 
 NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 NAME = re.compile(r"(?!\.\.?$)[^/%\x00-\x1f\x7f]{1,253}")
@@ -34,6 +38,12 @@ _FEW = 8
 # What one object, or one list of them, may cost. Only whole collections count towards the bytes, as they are kept.
 _MAX_REQUESTS, _MAX_BYTES = 100, 8 * 1024 * 1024
 _PAGE_SIZE = 250
+_MAX_CHILDREN = 200
+_CHILD_STATES: dict[Status, Literal["ready", "progressing", "failed", "unknown"]] = {
+    Status.CURRENT: "ready",
+    Status.IN_PROGRESS: "progressing",
+    Status.FAILED: "failed",
+}
 
 
 class _UnreadError(Exception):
@@ -88,6 +98,25 @@ class Fetcher:
             else:
                 unread[pick] = self._unread[pick]
         return Knowledge(digest=digests.get, is_fetched=bool(digests), unread=unread)
+
+    async def children(self, parent: Object) -> list[ChildReport]:
+        """Those that the operator has recorded, as they are now."""
+        synced, found = SyncStatus.on(Snapshot(parent, self._identity)), list[ChildReport]()
+        for pick in synced.children if synced else ():
+            if self._permit and await self._permit(parent, pick):
+                continue
+            absent: Literal["missing", "unknown"] = "missing"
+            try:  # whole, and not only their metadata
+                bodies = [each for each in await self._candidates(replace(pick, ready=("any",))) if pick.selects(each)]
+            except (KubeError, _UnreadError):
+                bodies, absent = [], "unknown"
+            for body in bodies:
+                state = _CHILD_STATES.get(readiness(body).status, "unknown")
+                name, namespace = body["metadata"]["name"], body["metadata"].get("namespace")
+                found.append(ChildReport(kind=pick.kind, namespace=namespace, name=name, state=state))
+            for name in {*pick.names} - {body["metadata"]["name"] for body in bodies}:
+                found.append(ChildReport(kind=pick.kind, namespace=pick.namespace, name=name, state=absent))
+        return sorted(found, key=lambda each: (each.state == "ready", each.kind, each.name))[:_MAX_CHILDREN]
 
     async def _check(self, pick: Pick) -> None:
         await asyncio.sleep(0)  # an admission request may have its turn

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from hookop.controller.store import Key
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
 from hookop.core.converted import why_unconverted
@@ -26,8 +27,10 @@ from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.kube.retry import backoff
 from hookop.server.shared_calls import SharedCalls
+from hookop.status.activity import Activity, Live
 from hookop.status.fetcher import NAME, NAMESPACE, Fetcher, Permit
-from hookop.status.reports import ObjectReport
+from hookop.status.reports import ObjectReport, TriggerReport
+from hookop.status.triggers import outcome
 from hookop.status.versions import operators_version
 
 # About a millisecond's work, after which an admission request may have its turn.
@@ -54,6 +57,9 @@ class Inspector:
     permit: Permit | None = None
     reader: Hashable = None
     """Whom `permit` speaks for. What is fetched for one is not shared with another."""
+    live: Live | None = None
+    with_lines: bool = False
+    """Say where in its code each running handler is."""
 
     def fetcher(self, *, listing: bool = True) -> Fetcher:
         """One for all pages of a list lets them share their reads."""
@@ -99,9 +105,14 @@ class Inspector:
 
     async def read(self, namespace: str | None, name: str) -> Object:
         """The object, at the version that the operator uses."""
-        body = await self._read(self.resource, namespace, name)
-        version = self._version_for(body)
-        return body if version == self.resource else await self._read(version, namespace, name)
+        return await self.as_handled(await self._read(self.resource, namespace, name))
+
+    async def as_handled(self, body: Object) -> Object:
+        """The same, for one that has been read at this version."""
+        version, metadata = self._version_for(body), body["metadata"]
+        return (
+            body if version == self.resource else await self._read(version, metadata.get("namespace"), metadata["name"])
+        )
 
     async def report(self, body: Object, fetcher: Fetcher | None = None) -> ObjectReport:
         """The verdict on what `read` gave, with its children and related objects as they are now."""
@@ -117,10 +128,10 @@ class Inspector:
             return later
         return later.model_copy(update={"state": ObjectState.BEHIND, "converged": False, "error": _MOVED})
 
-    async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> ObjectReport:
+    async def trigger(self, namespace: str | None, name: str, ids: Sequence[str]) -> TriggerReport:
         for tries in range(1, _TRIGGER_TRIES + 1):
             body = await self.read(namespace, name)
-            self._check_trigger(self._judge(body, Knowledge()), ids)
+            self._check_trigger(before := self._verdict(body, Knowledge()), ids)
             key = self.identity.keys(body).rerun
             rerun = Rerun.after(self._unseen(body), secrets.token_hex(6), ids)
             # Conditional on the trigger that it replaces, so that of two at once neither is lost.
@@ -136,11 +147,21 @@ class Inspector:
                 if not error.outdated:
                     raise
             else:
-                return await self.report(triggered)
+                return outcome(before, await self.report(triggered), ids, self.handlers)
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RequestError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")
 
+    def activity(self, report: ObjectReport, older_than: float = 0) -> Activity | None:
+        """None for a reader that has only the object to go by."""
+        key = Key(self.resource, report.namespace, report.name)
+        return self.live and self.live.of(key, report.uid, with_lines=self.with_lines, older_than=older_than)
+
     def _judge(self, body: Object, known: Knowledge) -> ObjectReport:
+        report = self._verdict(body, known)
+        activity = self.activity(report) or Activity.noted_on(body, self.identity, report, with_lines=self.with_lines)
+        return activity.shown_in(report)
+
+    def _verdict(self, body: Object, known: Knowledge) -> ObjectReport:
         if self.handlers:
             return ObjectReport.of(self.resource, body, operators_verdict(body, self.identity, self.handlers, known))
         found = status_of(body, self.identity, known=known)
@@ -190,7 +211,7 @@ class Inspector:
         return None
 
     def _worth_a_look(self, body: Object, version: Resource) -> bool:
-        return self._version_for(body) != version or self._judge(body, Knowledge()).settled
+        return self._version_for(body) != version or self._verdict(body, Knowledge()).settled
 
     def _check_trigger(self, report: ObjectReport, ids: Sequence[str]) -> None:
         if report.state is ObjectState.UNREADABLE:

@@ -1,16 +1,38 @@
 """What is said about an object, over REST and by `hookop status -o json`. Of its content, only why it is paused."""
 
 from datetime import UTC, datetime
-from typing import Self
+from enum import StrEnum
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from hookop.core.documents import Object
 from hookop.core.essence import field_key, field_of
+from hookop.core.inputs import Inputs
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.core.status import HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.protocol import Model
+
+
+class Wait(StrEnum):
+    TURN = "turn"
+    THREAD = "thread"
+    LIMIT = "limit"
+    HANDLER = "handler"
+
+
+class CallReport(Model):
+    handler: str = Field(examples=["provision"])
+    on: str = Field(examples=["change"])
+    """Its decorator, or `subhandler`."""
+    since: datetime | None
+    """When its function started; null while it waits."""
+    waits_for: Wait | None = Field(default=None, examples=[None])
+    at: str | None = Field(default=None, examples=["handlers.py:12 in provision"])
+    """The innermost line of the operator's own code that it is at. Only where one object is asked for."""
+    stack: list[str] = Field(default_factory=list, examples=[[]])
+    """The same with libraries' lines, the outermost first. Only the replica that reconciles has it."""
 
 
 class SubHandlerReport(Model):
@@ -39,6 +61,13 @@ class HandlerReport(Model):
     last_finished: datetime | None
     due_because: str | None = Field(examples=["its last attempt failed"])
     sub_handlers: list[SubHandlerReport]
+    inputs: list[str] = Field(default_factory=list, examples=[["the Secret admin"]])
+    """What it last went by besides the object."""
+    running_since: datetime | None = None
+    waits_for: Wait | None = Field(default=None, examples=[None])
+    """What keeps it from starting, where that is known."""
+    waiting: str | None = Field(default=None, examples=[None])
+    """The same in words, or that it has finished and is about to be stored."""
 
     @classmethod
     def of(cls, handler: HandlerStatus) -> Self:
@@ -55,6 +84,7 @@ class HandlerReport(Model):
             next_retry=moment(attempts.due),
             last_finished=moment(record.attempts.ended),
             due_because=handler.due_because,
+            inputs=_inputs(record.inputs) if record.inputs else [],
             sub_handlers=[
                 SubHandlerReport(
                     id=key, state=sub.state, attempts=_calls(sub), error=sub.error, next_retry=moment(sub.due)
@@ -81,6 +111,12 @@ class ObjectReport(Model):
     unchecked: list[str] = Field(default_factory=list, examples=[[]])
     """What the state depends on and could not be checked, a sentence each."""
     handlers: list[HandlerReport]
+    deleting: bool = Field(default=False, examples=[False])
+    """It is being deleted, whatever its state."""
+    calls: list[CallReport] = Field(default_factory=list, examples=[[]])
+    """Those under way, of timers, daemons and sub-handlers too. Unless `live`, only slow change and sync handlers."""
+    live: bool = Field(default=False, examples=[True])
+    """This comes from the replica that reconciles. Any other reader knows only what that has stored on the object."""
 
     @classmethod
     def of(cls, resource: Resource, body: Object, found: ObjectStatus) -> Self:
@@ -97,6 +133,7 @@ class ObjectReport(Model):
             error=found.error,
             unchecked=list(found.unchecked),
             handlers=[HandlerReport.of(handler) for handler in found.handlers],
+            deleting=bool(metadata.get("deletionTimestamp")),
         )
 
     @property
@@ -115,9 +152,43 @@ class RunReport(Model):
     seconds: float = Field(examples=[0.25])
 
 
+class ChildReport(Model):
+    kind: str = Field(examples=["Deployment"])
+    namespace: str | None = Field(examples=["default"])
+    name: str = Field(examples=["orders"])
+    state: Literal["ready", "progressing", "failed", "missing", "unknown"]
+    """As `WHEN_READY` judges it."""
+
+
+class TriggerReport(ObjectReport):
+    triggered: list[str] | None = Field(default=None, examples=[["provision"]])
+    """The handlers that will run for it."""
+    note: str | None = Field(default=None, examples=[None])
+    """Why none will, or not yet."""
+
+
 class ObjectDetail(ObjectReport):
     runs: list[RunReport] = Field(default_factory=list)
     """The last ten, newest first. They are kept in memory, so only the replica that reconciles has any."""
+    children: list[ChildReport] | None = Field(default=None, examples=[None])
+    """With `?children=true`, up to 200 of them."""
+
+
+class WatchEvent(Model):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
+    type: Literal["object", "deleted", "synced", "heartbeat", "end"]
+    """`synced` follows the objects that existed. `end` is the last, and its `problem` says why: connect again."""
+    object: ObjectReport | ObjectDetail | None = None
+    """For `object` as it is now, and for `deleted` as it last was."""
+    time: datetime | None = None
+    """The sender's clock, in all but those two."""
+    heard: datetime | None = None
+    """When the sender last heard from the API server."""
+    problem: str | None = Field(default=None, examples=[None])
+    """Why the objects may be out of date."""
+    live: bool | None = None
+    """As for an object."""
 
 
 class ObjectPage(Model):
@@ -129,6 +200,15 @@ class ObjectPage(Model):
 def moment(seconds: float | None) -> datetime | None:
     # Anyone who may annotate can put in a time that no date can show.
     return datetime.fromtimestamp(round(seconds, 3), UTC) if seconds and 0 < seconds < 1e11 else None
+
+
+def _inputs(inputs: Inputs) -> list[str]:
+    revision = [f"revision {inputs.revision}"] if inputs.revision else []
+    return [
+        *revision,
+        *(f"the result of {key}" for key in inputs.results),
+        *(pick.title for pick in inputs.related or ()),
+    ]
 
 
 def _calls(attempts: Attempts) -> int:

@@ -21,7 +21,7 @@ from hookop.status.fetcher import NAMESPACE, Fetcher
 from hookop.status.history import RunHistory
 from hookop.status.inspector import Inspector
 from hookop.status.pausing import set_pause
-from hookop.status.reports import ObjectDetail, ObjectPage, ObjectReport, RunReport, moment
+from hookop.status.reports import ChildReport, ObjectDetail, ObjectPage, ObjectReport, TriggerReport
 from hookop.status.visibility import Cursor, covers, inspectors, sources
 
 M = TypeVar("M", bound=Model)
@@ -32,7 +32,7 @@ router = APIRouter(prefix="/v1/objects", tags=["objects"], responses=refusals(40
 _PIECE, _MAX_PIECES = 100, 50
 MAX_WAIT_SECONDS = 300
 
-_RESOURCE = "`plural.group`, or any name for the kind that kubectl takes."
+RESOURCE = "`plural.group`, or any name for the kind that kubectl takes."
 
 
 class Trigger(Model):
@@ -58,7 +58,7 @@ class Target:
 
     async def allowed_to(self, verb: str) -> Inspector:
         """Access comes before existence, so that a 404 tells nothing to those who may not know."""
-        [inspector] = inspectors(self._state, self._caller, self._word)
+        [inspector] = inspectors(self._state, self._caller, self._word, with_lines=verb == "get")
         resource = inspector.resource
         if resource.namespaced and not self.namespace:
             raise RequestError(422, f"{resource} are namespaced: put the namespace in place of '-'.")
@@ -73,7 +73,7 @@ class Target:
 async def _target(
     state: State,
     caller: Authenticated,
-    resource: Annotated[str, Path(description=_RESOURCE, examples=["databases.example.com"])],
+    resource: Annotated[str, Path(description=RESOURCE, examples=["databases.example.com"])],
     namespace: Annotated[
         str, Path(description="`-` for a cluster-scoped object.", pattern=f"^(-|{NAMESPACE})$", examples=["default"])
     ],
@@ -89,7 +89,7 @@ Named = Annotated[Target, Depends(_target)]
 async def list_objects(
     server: State,
     caller: Authenticated,
-    resource: Annotated[str | None, Query(description=_RESOURCE)] = None,
+    resource: Annotated[str | None, Query(description=RESOURCE)] = None,
     namespace: Annotated[str | None, Query(description="Only this one.", pattern=f"^{NAMESPACE}$")] = None,
     states: Annotated[list[ObjectState] | None, Query(alias="state", description="Only those in these states.")] = None,
     limit: Annotated[int, Query(ge=1, le=500, description="The most that a page holds.")] = 100,
@@ -133,35 +133,30 @@ async def get_object(
             description="Answer when it is converged, failed or paused, or else after this many seconds.",
         ),
     ] = 0,
+    children: Annotated[bool, Query(description="Also read its children, and say whether each is ready.")] = False,
 ) -> ObjectDetail:
     """Each handler's state, for a caller that may `get` the object. A wait that runs out is a 200 too."""
-    report = await (await target.allowed_to("get")).get(target.namespace, target.name, wait)
+    inspector = await target.allowed_to("get")
+    report = await inspector.get(target.namespace, target.name, wait)
+    parent = await inspector.read(target.namespace, target.name) if children else None
+    return detailed(server, report, await inspector.fetcher(listing=False).children(parent) if parent else None)
+
+
+def detailed(server: ServerState, report: ObjectReport, children: list[ChildReport] | None) -> ObjectDetail:
     history = server.replica.find(RunHistory)
-    runs = [
-        RunReport(
-            handler=run.handler,
-            reason=run.reason,
-            seq=run.seq,
-            outcome=run.outcome.state,
-            error=run.outcome.error,
-            finished=moment(run.ended),
-            seconds=round(run.seconds, 6),
-        )
-        for run in (history.of(report.uid) if history else ())
-    ]
-    return ObjectDetail(**dict(report), runs=runs)
+    return ObjectDetail(**dict(report) | {"runs": history.of(report.uid) if history else [], "children": children})
 
 
 @router.post(
     "/{resource}/{namespace}/{name}/reconcile",
     summary="Run handlers again",
     status_code=202,
-    response_description="The object with the trigger stored on it.",
+    response_description="The object with the trigger stored on it, and which handlers will run.",
     responses=refusals(400, 409, 413),
     # Declared by hand, as FastAPI would read a body of any size before it checks the caller.
     openapi_extra={"requestBody": {"content": {"application/json": {"schema": Trigger.model_json_schema()}}}},
 )
-async def trigger_object(request: Request, server: State, target: Named) -> ObjectReport:
+async def trigger_object(request: Request, server: State, target: Named) -> TriggerReport:
     """For a caller that may `patch` the object. The trigger is an annotation, so it outlasts a restart."""
     inspector = await target.allowed_to("patch")
     with Claim(server.budget) as claim:

@@ -1,6 +1,7 @@
 """Which kinds the operator reports on, and which of their objects a caller may see."""
 
 import base64
+import re
 from collections.abc import AsyncGenerator
 from functools import partial
 from typing import NamedTuple, Self
@@ -14,9 +15,11 @@ from hookop.errors import RequestError
 from hookop.handlers.verdict import ReadsOthers
 from hookop.kube.access import Permission
 from hookop.kube.pages import METADATA_ONLY, pages
+from hookop.reconciler.reconciler import Reconciler
 from hookop.server.auth import Caller
 from hookop.server.state import ServerState
-from hookop.status.fetcher import FORBIDDEN
+from hookop.status.activity import Live
+from hookop.status.fetcher import FORBIDDEN, NAMESPACE
 from hookop.status.inspector import Inspector
 
 
@@ -45,8 +48,16 @@ def covers(state: ServerState, namespace: str | None) -> bool:
     return state.context.scope.covers({"metadata": {"namespace": namespace}})
 
 
-def inspectors(state: ServerState, caller: Caller, word: str | None = None) -> list[Inspector]:
-    """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names."""
+def inspectors(
+    state: ServerState, caller: Caller, word: str | None = None, *, with_lines: bool = False
+) -> list[Inspector]:
+    """By name: of every kind whose handlers leave state on its objects, or of the one that `word` names.
+
+    That may also be one that has only timers or daemons, whose calls are all that there is to show.
+    """
+    reconciler = state.replica.find(Reconciler) if state.replica.leading else None
+    live = reconciler and Live(state.context, reconciler)
+    shown = (each for each in state.context.catalog if each.stamped or (word and each.written))
     found = {
         each.resource: Inspector(
             state.client,
@@ -56,10 +67,10 @@ def inspectors(state: ServerState, caller: Caller, word: str | None = None) -> l
             shared=state.shared_calls,
             permit=partial(_refusal, state, caller, each.resource),
             reader=encode(caller.user),
+            live=live,
+            with_lines=with_lines,
         )
-        for each in sorted(
-            (each for each in state.context.catalog if each.stamped), key=lambda each: each.resource.name
-        )
+        for each in sorted(shown, key=lambda each: each.resource.name)
     }
     if word is None:
         return list(found.values())
@@ -89,9 +100,12 @@ async def sources(
         if watched == [None] and not first and await caller.may(_listing(resource, None)):
             yield inspector, None
         elif resource.namespaced:
-            names = await _inhabited(state, caller, resource) if watched == [None] else filter(None, watched)
+            everywhere = watched == [None]
+            names = (
+                [*await _inhabited(state, caller, resource), *_home(caller)] if everywhere else filter(None, watched)
+            )
             for name in sorted({*names}):
-                if name >= first and covers(state, name) and await _may_list(caller, resource, name):
+                if name >= first and covers(state, name) and await may_list(caller, resource, name):
                     yield inspector, name
 
 
@@ -111,7 +125,13 @@ async def _refusal(state: ServerState, caller: Caller, resource: Resource, paren
     return None if await caller.may(_listing(kind, pick.namespace if kind.namespaced else None)) else FORBIDDEN
 
 
-async def _may_list(caller: Caller, resource: Resource, namespace: str) -> bool:
+def _home(caller: Caller) -> list[str]:
+    """A ServiceAccount's own namespace is where it may most likely list, even while that holds no objects."""
+    found = re.fullmatch(f"system:serviceaccount:({NAMESPACE}):.+", caller.user.get("username") or "")
+    return [found[1]] if found else []
+
+
+async def may_list(caller: Caller, resource: Resource, namespace: str | None) -> bool:
     return await caller.may(_listing(resource, None)) or await caller.may(_listing(resource, namespace))
 
 

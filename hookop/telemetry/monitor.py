@@ -15,6 +15,7 @@ from hookop.handlers.execution import Call, Observer, Outcome
 from hookop.telemetry.lag import Lag
 from hookop.telemetry.metrics import Metrics, counter, gauge, of_loop
 from hookop.telemetry.recorder import EventRecorder
+from hookop.telemetry.slow import running_gauges
 
 _EVENT_REASONS = {State.RETRYING: "HandlerRetrying", State.FAILED: "HandlerFailed"}
 
@@ -58,4 +59,5 @@ def gauges(replica: Replica, recorder: EventRecorder) -> Iterator[Metric]:
     if replica.leading and (lag := replica.find(Lag)):  # a standby's zeros would read as good news
         controller = replica.find(Controller)
         yield from lag.gauges()
+        yield from running_gauges(assembly.context.catalog, assembly.context.executor)
         yield from of_loop(assembly.context, controller.workers if controller else None)

@@ -115,6 +115,9 @@ def test_schemathesis_finds_no_500_and_no_undocumented_answer(
         # Only `hookop serve` has this to give; `hookop run` says so with a 503.
         checks.not_a_server_error.expected-statuses = ["4xx", "503"]
         [[operations]]
+        include-path = "/v1/watch"
+        parameters = {{ "query.seconds" = 0.01 }}
+        [[operations]]
         include-path-regex = "^/v1/objects/"
         parameters = {{ "path.resource" = "widgets", "path.namespace" = "{cluster.namespace}" }}
         [[operations]]
