@@ -21,7 +21,8 @@ async def watch(selection: Selection, *, as_json: bool) -> int:
     screen = _Screen(selection, as_json)
     if selection.named:
         await selection.reports()  # a wrong name is an error, as without --watch
-    async with alongside(*(_Watch(selection, each, screen).run() for each in selection.named or [None])):
+    addresses: list[Address | None] = [*selection.named] or [None]
+    async with alongside(*(_Watch(selection, each, screen).run() for each in addresses)):
         await asyncio.Future()
     return 0
 

@@ -154,7 +154,7 @@ class Inspector:
     def activity(self, report: ObjectReport, older_than: float = 0) -> Activity | None:
         """None for a reader that has only the object to go by."""
         key = Key(self.resource, report.namespace, report.name)
-        return self.live and self.live.of(key, report.uid, with_lines=self.with_lines, older_than=older_than)
+        return self.live.of(key, report.uid, with_lines=self.with_lines, older_than=older_than) if self.live else None
 
     def _judge(self, body: Object, known: Knowledge) -> ObjectReport:
         report = self._verdict(body, known)

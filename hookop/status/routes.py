@@ -144,7 +144,7 @@ async def get_object(
 
 def detailed(server: ServerState, report: ObjectReport, children: list[ChildReport] | None) -> ObjectDetail:
     history = server.replica.find(RunHistory)
-    return ObjectDetail(**dict(report) | {"runs": history.of(report.uid) if history else [], "children": children})
+    return ObjectDetail(**dict(report), runs=history.of(report.uid) if history else [], children=children)
 
 
 @router.post(

@@ -56,7 +56,7 @@ def inspectors(
     That may also be one that has only timers or daemons, whose calls are all that there is to show.
     """
     reconciler = state.replica.find(Reconciler) if state.replica.leading else None
-    live = reconciler and Live(state.context, reconciler)
+    live = Live(state.context, reconciler) if reconciler else None
     shown = (each for each in state.context.catalog if each.stamped or (word and each.written))
     found = {
         each.resource: Inspector(
