@@ -6,7 +6,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY hookop hookop
 RUN python -m venv /opt/hookop \
-    && /opt/hookop/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/hookop/bin/pip install --no-cache-dir --constraint constraints.txt '.[tracing]'
 
 FROM python:${PYTHON_VERSION}-slim
 COPY --from=build /opt/hookop /opt/hookop

@@ -17,7 +17,7 @@ test: $(VENV)/.installed
 test-image-python: $(VENV)/.installed
 	python=$$($(BIN)/python -m tests.support.conda_python $(IMAGE_PYTHON)) \
 		&& $(BIN)/uv venv --quiet --clear --python "$$python" .venv-image
-	$(BIN)/uv pip install --quiet --system-certs --python .venv-image -c constraints.txt --editable . pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-image -c constraints.txt --editable '.[tracing]' pytest pytest-timeout
 	.venv-image/bin/pytest tests/kube/test_end_to_end.py
 
 lint: $(VENV)/.installed

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -23,6 +23,15 @@ _MAX_ON_A_TOPIC = 100
 class LogFormat(StrEnum):
     PLAIN = "plain"
     JSON = "json"
+
+
+class TraceIds(NamedTuple):
+    trace_id: str
+    span_id: str
+
+
+current_trace: Callable[[TraceIds | None], TraceIds | None] | None = None
+"""Set once tracing is on. It is given the record's `hookop_trace`, for a line that is logged outside its span."""
 
 
 class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
@@ -83,6 +92,8 @@ class PlainFormatter(logging.Formatter):
             context.insert(0, f"{reference.get('kind')} {name}")
         elif record.name != log.name:
             context.insert(0, record.name)
+        if current_trace and (ids := current_trace(getattr(record, "hookop_trace", None))):
+            context.append(f"trace_id={ids.trace_id}")
         prefix = f"[{' '.join(context)}] " if context else ""
         return printable(f"{_timestamp(record)} {record.levelname:<7} {prefix}{super().format(record)}")
 
@@ -96,6 +107,8 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage().encode(errors="backslashreplace").decode(),
             **{key: value for key in ("object", *_FIELDS) if (value := getattr(record, key, None)) is not None},
         }
+        if current_trace and (ids := current_trace(getattr(record, "hookop_trace", None))):
+            entry |= ids._asdict()
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info).encode(errors="backslashreplace").decode()
         return orjson.dumps(entry, default=str).decode()

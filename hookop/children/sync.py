@@ -83,7 +83,7 @@ class SyncRun:
         rules: list[RelatedRule] = []
         for handler in self.handlers:
             if handler.declaration.related and (call := self._matching(handler)):
-                found = (await call.attempt(work=partial(self._choices_of, handler, call))).result
+                found = (await call.untraced(work=partial(self._choices_of, handler, call))).result
                 rules += [each.rule for each in found or ()]
         return rules
 

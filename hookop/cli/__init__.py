@@ -10,6 +10,7 @@ from hookop.cli import deploy, run, status
 from hookop.errors import OperatorError
 from hookop.logs import printable
 from hookop.manager.signals import exit_despite_threads
+from hookop.tracing.environment import drop_missing_propagators
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _module in (run, status, deploy):
@@ -30,6 +31,7 @@ def _root(
 
 
 def main() -> None:
+    drop_missing_propagators()
     try:
         if sys.argv[1:2] == ["run"] and "--kopf" in sys.argv:
             from hookop.cli import kopf

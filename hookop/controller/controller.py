@@ -31,6 +31,8 @@ _GONE_RECHECK = 2.0
 _UNLISTED_RECHECK = 1.0
 # Only a safeguard: the reconciler wakes a parked object.
 _PARKED_SECONDS = 60.0
+# A turn that is asked for this soon goes on with the same work, and so with its trace.
+_AT_ONCE = 0.1
 
 
 class Steps(Container[Resource], Protocol):
@@ -98,15 +100,22 @@ class Controller(Part):
             return self.workers.release()
         began = self.working[key] = time.monotonic()
         self.workers.busy += 1
+        tracer, again_in = self._informers.client.tracer, None
+        traced = tracer.turn(key.resource, key.namespace, key.name) if tracer else None
         try:
             again_in = await self._turn(key)
             result = "success" if again_in is None else "requeue_after"
             self._failures.pop(key, None)
         except Exception as error:  # one bad object never stops the others
+            if traced:
+                traced.fail(error)
             again_in, result = self._failed(key, error), "error"
         finally:
             self.workers.busy -= 1
             self.workers.release()
+            if traced:
+                unfinished = key in self._parked or key in self._failures
+                traced.end(continued=again_in is not None and (unfinished or again_in <= _AT_ONCE))
         del self.working[key]
         self.queue.done(key, again_in)
         return self._on_turn(key.resource, result, time.monotonic() - began)

@@ -15,7 +15,7 @@ from hookop.handlers.seen_secrets import SeenSecrets, seen_secrets
 from hookop.handlers.signatures import Signature
 from hookop.handlers.types import Body
 from hookop.kube.errors import KubeError
-from hookop.logs import ObjectLogger, log
+from hookop.logs import ObjectLogger, TraceIds, log
 from hookop.models.parsing import Parser
 
 _WITH_THE_SPEC = frozenset({"spec", "body", "old", "new", "diff"})
@@ -53,6 +53,8 @@ class Arguments:
     """What has passed through its `client`."""
     spec_parser: Parser | None = None
     """For a `spec` with no annotation, where a Kind names the resource."""
+    trace: TraceIds | None = None
+    """Of its attempt's span, for what is logged about it from elsewhere or afterwards."""
 
     def __init__(
         self,
@@ -94,6 +96,8 @@ class Arguments:
         return given
 
     def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:
+        if self.trace:
+            more["hookop_trace"] = self.trace
         if self.target is None:
             return logging.LoggerAdapter(log, {**self._fields, **more})
         scrub = self.scrub if self.target.has_secrets or "client" in self.own or seen_secrets.get() else None

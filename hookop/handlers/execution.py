@@ -37,6 +37,7 @@ from hookop.handlers.signatures import NotRunError, Signature, check_ran
 from hookop.handlers.threads import ACTING, Threads, outlast
 from hookop.handlers.types import Patch
 from hookop.logs import Once
+from hookop.tracer import Tracer
 
 current_call: contextvars.ContextVar["Call"] = contextvars.ContextVar("hookop_call")
 
@@ -102,6 +103,7 @@ class Executor:
     """By uid, the timers that wait for their `limit=`."""
     acting: Callable[["Call"], AbstractAsyncContextManager[object]] = nullcontext
     """Entered for as long as a call's function runs."""
+    tracer: Tracer | None = None
     once: Once = field(default_factory=Once)
     clock: Callable[[], float] = time.time
 
@@ -191,7 +193,14 @@ class Call(Arguments):
         self.report(outcome := await self.attempt(keep, work))
         return outcome
 
-    async def attempt(self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+    def attempt(
+        self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None
+    ) -> Coroutine[Any, Any, Outcome]:
+        """`untraced`, in a span if tracing is on."""
+        tracer = self.executor.tracer
+        return tracer.attempt(self, partial(self.untraced, keep, work)) if tracer else self.untraced(keep, work)
+
+    async def untraced(self, keep: Keep | None = None, work: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """Call the function, or do `work`, which calls it. Only a cancellation is raised."""
         clock = self.executor.clock
         self.now = clock()

@@ -21,6 +21,7 @@ from hookop.kube.credentials import Login
 from hookop.kube.errors import ApiError, SilenceError, UnreachableError
 from hookop.kube.throttle import Throttle
 from hookop.logs import log
+from hookop.tracer import Tracer
 
 JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
@@ -62,6 +63,7 @@ class Client:
         *,
         on_warnings: Callable[[str, list[str], Any], None] = lambda path, headers, answer: None,
         check_write: Callable[[], None] = lambda: None,
+        tracer: Tracer | None = None,
     ) -> None:
         """`on_response` is told of each request. The status is None where no answer came.
 
@@ -69,7 +71,7 @@ class Client:
         `check_write` is called just before each write is sent, and may raise KubeError.
         """
         self.login, self._on_response, self._on_warnings = login, on_response, on_warnings
-        self._check_write = check_write
+        self._check_write, self.tracer = check_write, tracer
         self._connect_timeout, self.request_timeout = connect_timeout, request_timeout
         self._throttle = Throttle()
         self._renewal: asyncio.Task[None] | None = None
@@ -233,7 +235,8 @@ class Client:
             return response
 
         attempt = request if urgent else partial(self._in_turn, request)
-        return await self._signed_in(attempt, limit.total or self.request_timeout)
+        sent = self._signed_in(attempt, limit.total or self.request_timeout)
+        return await (self.tracer.request(method, server, path, headers, sent) if self.tracer else sent)
 
     async def _in_turn(self, request: _Request) -> aiohttp.ClientResponse:
         """While the API server is overloaded, wait and try again for as long as one request may take."""

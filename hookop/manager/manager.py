@@ -46,6 +46,7 @@ from hookop.telemetry.metrics import Metrics
 from hookop.telemetry.monitor import gauges
 from hookop.telemetry.recorder import EventRecorder
 from hookop.telemetry.slow import report_slow_handlers
+from hookop.tracing.startup import tracing
 
 # After the handlers' grace period, for storing what they did.
 _STORING_SECONDS = 3
@@ -96,6 +97,9 @@ class Manager:
         settings, dialect, replica, recorder = self._settings, self._dialect, self.replica, self._recorder
         options = await dialect.configure(self._options)
         identity = Identity(options.name, settings.persistence.finalizer)
+        # After the startup handlers, which may set a provider; and left last, for the spans of the cleanup handlers.
+        tracer = await connection.enter_async_context(tracing(self._mode.service or identity.manager))
+        self._executor = replace(self._executor, tracer=tracer)
         threads = Threads(settings.execution.max_workers or settings.execution.concurrency, dialect.thread_pool())
         stack.callback(threads.close)
         executor = replace(self._executor, threads=threads, redact=_redacted(settings), acting=self._tenure.acting)
@@ -111,6 +115,7 @@ class Manager:
             metrics.responded,
             on_warnings=Warnings(executor.redact),
             check_write=self._tenure.check_write,
+            tracer=tracer,
         )
         await first_contact(await connection.enter_async_context(client))
         clients = connection.enter_context(contextlib.closing(Clients(client, identity, executor.redact)))

@@ -90,6 +90,8 @@ class Mode:
     check: Callable[[OperatorRegistry], None]
     app: Callable[[], FastAPI]
     assemble: Callable[[Process], Coroutine[Any, Any, Assembly]]
+    service: str | None = None
+    """Its name in traces, where that cannot be the operator's."""
 
 
 async def _run(process: Process) -> Assembly:

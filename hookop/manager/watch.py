@@ -24,14 +24,14 @@ async def run_watch(remote: RemoteReconciler, options: Options, stop: asyncio.Ev
     settings = OperatorSettings(execution=ExecutionSettings(shutdown_grace=0))
     # It is not told which fields are secret, and the API server's warnings may quote any.
     settings.persistence.redact = ["spec", "status", "data"]
-    mode = Mode(registries.check, partial(create_app, [router]), partial(_watch, remote))
+    mode = Mode(registries.check, partial(create_app, [router]), partial(_watch, remote), "hookop-watch")
     async with remote:
         await Manager(registries.OperatorRegistry(), options, mode, settings=settings).run(stop)
 
 
 async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
     plan = await plans.next_plan(remote, None)
-    remote.instance = plan.instance
+    remote.instance, remote.tracer = plan.instance, process.client.tracer
     served = await until_served(process.client, partial(plans.missing_kinds, plan))
     scope, owned = plans.resolved(plan, served)
     context, common = new_context(process, Identity(plan.name, plan.finalizer), Catalog({}), scope)

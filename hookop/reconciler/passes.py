@@ -69,7 +69,9 @@ class Pass:
         self.patched = self.snapshot.body
         self._statuses: list[Object] = []
         self._deadline: asyncio.TimerHandle | None = None
-        self.task = asyncio.create_task(self._run())
+        tracer = self.executor.tracer
+        work = tracer.run_pass(self.target.resource, self.snapshot, self._run) if tracer else self._run()
+        self.task = asyncio.create_task(work)
 
     def send(self, patch: Object, sender: Sender) -> None:
         self._check_patch(patch)

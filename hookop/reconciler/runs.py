@@ -48,7 +48,7 @@ class PassState(Protocol):
     def moved_on(self) -> None: ...
 
 
-class _SubsUnfinished(BaseException):
+class SubsUnfinished(BaseException):
     """Ends a parent's call. Not an Exception, so that its `except Exception` cannot pass it off as success."""
 
     def __init__(self, sub_id: str, attempts: Attempts) -> None:
@@ -181,9 +181,9 @@ class _Step:
             if attempts.unfinished and not attempts.waits(sub.call.now):
                 attempts = await self._attempt_sub(sub)
             if attempts.state is not State.SUCCEEDED:
-                unfinished.append(_SubsUnfinished(sub._id, attempts))
+                unfinished.append(SubsUnfinished(sub._id, attempts))
         if unfinished:
-            raise min(unfinished, key=_SubsUnfinished.order)
+            raise min(unfinished, key=SubsUnfinished.order)
 
     async def _attempt_sub(self, sub: "_Step") -> Attempts:
         if self._pass.abandoned or self._whole.void:
@@ -208,11 +208,11 @@ class _Step:
                 await self.execute(self.registered)
             self._returned = True
             return result
-        except (_SubsUnfinished, BaseExceptionGroup) as error:  # a group, from a task group of `execute` calls
-            subs = [each for each in leaves_of(error) if isinstance(each, _SubsUnfinished)]
+        except (SubsUnfinished, BaseExceptionGroup) as error:  # a group, from a task group of `execute` calls
+            subs = [each for each in leaves_of(error) if isinstance(each, SubsUnfinished)]
             if len(subs) < len(list(leaves_of(error))):
                 raise
-            first = min(subs, key=_SubsUnfinished.order)
+            first = min(subs, key=SubsUnfinished.order)
             if not first.attempts.unfinished:
                 raise PermanentError(first) from None
             raise TemporaryError(first, max(0.0, (first.attempts.due or 0) - self._pass.executor.clock())) from None

@@ -22,6 +22,7 @@ from hookop.protocol import (
     ReconcileRequest,
     WatchPlan,
 )
+from hookop.tracer import Tracer
 
 M = TypeVar("M", bound=Message)
 
@@ -49,6 +50,7 @@ class RemoteReconciler:
         self._trusted: str | None = None
         self.instance: str | None = None
         """Of the plan that the loop follows."""
+        self.tracer: Tracer | None = None
         self.doubted = asyncio.Event()
         """Set when the server turns out to be another than that plan's author."""
 
@@ -76,7 +78,10 @@ class RemoteReconciler:
     async def _ask(self, path: str, message: Message | None, expected: type[M]) -> M:
         url, content = self.url + path, encode_cut(message.to_wire()) if message else None
         for _ in range(_TRIES_FOR_THE_LEADER):
-            response = await self._send(url, content)
+            headers: dict[str, str] = {}
+            sent = self._send(url, content, headers)
+            traced = self.tracer.request("POST", self.url, path, headers, sent) if self.tracer and content else sent
+            response = await traced
             if (response.status_code, response.headers.get("connection")) != (503, "close"):
                 break
         if response.status_code == 409:
@@ -88,13 +93,13 @@ class RemoteReconciler:
         except (orjson.JSONDecodeError, ValidationError):  # their text would quote the reply, Secrets included
             raise NoReplyError(f"{url} does not answer as `hookop serve` does") from None
 
-    async def _send(self, url: str, content: bytes | None) -> httpx.Response:
+    async def _send(self, url: str, content: bytes | None, headers: dict[str, str]) -> httpx.Response:
         if not self._clients:
             self._renew_trust()
         token = _read(self._token_file, "token").strip()  # each time, so that it can be rotated
         if not (token.isascii() and token.isprintable() and token):
             raise NoReplyError(f"{self._token_file} does not hold a token: it must be one line of ASCII")
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        headers = headers | {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         try:
             async with asyncio.timeout(self._timeout):  # httpx's own limits are for each read
                 return await self._clients[-1].request(

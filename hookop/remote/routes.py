@@ -1,5 +1,6 @@
 """What a watch loop calls: `POST /reconcile`, `POST /customize` and `GET /watches`."""
 
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -78,7 +79,7 @@ async def reconcile(request: Request, state: State) -> Response:
         raise HTTPException(409, "This is not the process whose watch plan you follow: GET /watches again.")
     is_older = parsed.hookop is not None and parsed.hookop.level < LOOP_LEVEL
     try:
-        reply = await state.on_operator_loop(adapter(parsed))
+        reply = await _answer(state, "/reconcile", request, adapter(parsed))
     except UnknownKindError as error:
         raise HTTPException(422, f"object: {error}.") from None
     if is_older and _needs_this_release(reply.orders):
@@ -98,7 +99,7 @@ async def customize(request: Request, state: State) -> Response:
     parsed = await read_model(request, CustomizeRequest)
     check_object(parsed.parent, "parent", required=("uid", "name"))
     adapter = _leading(state, MetacontrollerAdapter)
-    return json_response((await state.on_operator_loop(adapter.customize(parsed))).to_wire())
+    return json_response((await _answer(state, "/customize", request, adapter.customize(parsed))).to_wire())
 
 
 @router.get(
@@ -111,6 +112,11 @@ async def watches(state: State) -> Response:
     """Only the replica of `hookop serve` that reconciles has a plan."""
     serve = _leading(state, ServeMiddleware, "This is not the replica of `hookop serve` that reconciles.")
     return json_response(serve.plan.to_wire())
+
+
+def _answer(state: ServerState, route: str, request: Request, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    tracer = state.context.executor.tracer
+    return state.on_operator_loop(tracer.served(route, request.headers, work) if tracer else work)
 
 
 def _needs_this_release(orders: LoopOrders) -> bool:

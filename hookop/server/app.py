@@ -21,6 +21,8 @@ def create_app(routers: Iterable[APIRouter]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         lifespan=_connected,
+        # FastAPI's own would make a trace of each probe and scrape, and export exceptions as they are.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.reviews = Reviews()
     for router in routers:

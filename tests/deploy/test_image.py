@@ -56,6 +56,7 @@ def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path):
 
     shutil.copy(ROOT / "examples/databases/handlers.py", folder)
     environment["KUBECONFIG"] = str(tmp_path / "none")
+    environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = "http://127.0.0.1:1"
     # It gets as far as logging in, so all that `run` imports is installed.
     done = subprocess.run([*entry_point, "run", "handlers.py"], cwd=folder, env=environment, capture_output=True)
-    assert b"There is no kubeconfig" in done.stderr
+    assert b"There is no kubeconfig" in done.stderr and b"Tracing to http://127.0.0.1:1" in done.stderr
