@@ -115,6 +115,43 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# How the dashboard and the alerts pick this release's series, as in `app="db"`. By default, by the labels
+# `namespace` and `job` that the ServiceMonitor gives them.
+metricsSelector: ""
+
+# A ConfigMap that Grafana's sidecar loads.
+dashboard:
+  enabled: false
+  # Where the sidecar looks; by default the release's namespace.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+# Alerts, for the Prometheus operator.
+prometheusRule:
+  enabled: false
+  # On the PrometheusRule, for your Prometheus's ruleSelector.
+  labels: {}
+  # On each alert, for routing.
+  alertLabels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # How long there may be no leader, a broken watch, or a failed object.
+  for: 5m
+  # How long errors or a backlog may last.
+  sustainedFor: 15m
+  behindSeconds: 900
+  runningSeconds: 600
+  # The share of a handler's calls that may fail.
+  failureRatio: 0.5
+  queueDepth: 100
+
+tracing:
+  # A collector's OTLP/HTTP address, as in http://collector.monitoring:4318.
+  endpoint: ""
+  # More OTEL_* variables. Unlike `env`, they also reach `hookop watch`.
+  env: []
+
 networkPolicy:
   enabled: false
   # Who may reach the one port; none for anyone. It must take in the API server, which is usually an ipBlock.

@@ -154,3 +154,18 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 5
 {{- end }}
+
+{{/* For both containers, as a YAML list. The endpoint comes last, so that it can refer to the others as $(NAME). */}}
+{{- define "hookop.tracingEnv" -}}
+{{- $tracing := .Values.tracing | default dict }}
+{{- $env := $tracing.env | default list }}
+{{- with $tracing.endpoint }}{{ $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_ENDPOINT" "value" .) }}{{ end }}
+{{- toYaml $env }}
+{{- end }}
+
+{{/* PromQL matchers for this release's series. A ServiceMonitor names each job after its Service. */}}
+{{- define "hookop.series" -}}
+{{- $name := include "hookop.name" . }}
+{{- $jobs := ternary (printf "%s|%s-watch" $name $name) $name (and .Values.split.enabled .Values.split.watch) }}
+{{- .Values.metricsSelector | default (printf "namespace=%q, job=~%q" .Release.Namespace $jobs) }}
+{{- end }}

@@ -43,7 +43,7 @@ spec:
           {{- if $configMap }}
           workingDir: /etc/hookop/handlers
           {{- end }}
-          {{- with .Values.env }}
+          {{- with concat (include "hookop.tracingEnv" . | fromYamlArray) (.Values.env | default list) }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           {{- with .Values.envFrom }}

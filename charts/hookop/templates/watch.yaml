@@ -26,6 +26,9 @@ spec:
             - --reconcile-ca-file=/etc/hookop/tls/ca.crt
             - --listen=:9443
             - --log-format={{ .Values.logFormat }}
+          {{- with include "hookop.tracingEnv" . | fromYamlArray }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           {{- include "hookop.probed" . | nindent 10 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/hookop/tls, readOnly: true}
