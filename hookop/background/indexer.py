@@ -94,7 +94,9 @@ class Indexer(Part):
             target, dues = self.executor.target(key.resource, entry.body) if entry else None, []
             for name, declarations in self._declared[key.resource].items():
                 before = self._failures.pop((uid, name), None)
-                entries, attempts = await self._ask(declarations, target, before) if target else ({}, None)
+                entries, attempts = (
+                    await entries_for(self.executor, declarations, target, before) if target else ({}, None)
+                )
                 if entries is not None:
                     updates.append((name, uid, entries))
                 if attempts and attempts.due is not None:
@@ -106,22 +108,24 @@ class Indexer(Part):
                 )
         return updates
 
-    async def _ask(
-        self, declarations: list[Declaration], target: HandlerObject, before: Attempts | None
-    ) -> tuple[_Entries, Attempts | None]:
-        calls = (Call(self.executor, each, target, before) for each in declarations)
-        if (call := next(filter(Call.matches, calls), None)) is None:
-            return {}, None
-        task = asyncio.create_task(call.execute())
-        try:
-            await asyncio.wait([task], timeout=CALL_SECONDS)
-        finally:
-            late = task.cancel()
-        if late:
-            call.logger().error("It has not returned in %gs, so the object is left out of the index", CALL_SECONDS)
-            return {}, None
-        if (outcome := task.result()).attempts.state is not State.SUCCEEDED:
-            return {}, outcome.attempts
-        if outcome.result is None:
-            return None, None
-        return dict(outcome.result) if isinstance(outcome.result, Mapping) else {None: outcome.result}, None
+
+async def entries_for(
+    executor: Executor, declarations: list[Declaration], target: HandlerObject, before: Attempts | None
+) -> tuple[_Entries, Attempts | None]:
+    """What one object puts in the index of these declarations, and the attempts if that has failed."""
+    calls = (Call(executor, each, target, before) for each in declarations)
+    if (call := next(filter(Call.matches, calls), None)) is None:
+        return {}, None
+    task = asyncio.create_task(call.execute())
+    try:
+        await asyncio.wait([task], timeout=CALL_SECONDS)
+    finally:
+        late = task.cancel()
+    if late:
+        call.logger().error("It has not returned in %gs, so the object is left out of the index", CALL_SECONDS)
+        return {}, None
+    if (outcome := task.result()).attempts.state is not State.SUCCEEDED:
+        return {}, outcome.attempts
+    if outcome.result is None:
+        return None, None
+    return dict(outcome.result) if isinstance(outcome.result, Mapping) else {None: outcome.result}, None

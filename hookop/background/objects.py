@@ -1,7 +1,7 @@
 """What event handlers, timers and daemons know of one object, and how their results reach it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -20,7 +20,7 @@ from hookop.handlers.declarations import Declaration
 from hookop.handlers.execution import Call, Outcome
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.patches import result_patch
-from hookop.handlers.related import related_argument
+from hookop.handlers.related import Choice, Picker, related_argument
 from hookop.protocol import Change, LoopReport, applied
 from hookop.reconciler.outbox import Outbox
 
@@ -87,24 +87,21 @@ class BackgroundObject:
             for each in filter(None, (patch, result_patch(call.declaration.id, result))):
                 self._send(each, call)
 
-        return await call.execute(keep, partial(self._with_related, call) if call.declaration.related else None)
+        if not call.declaration.related:
+            return await call.execute(keep)
+        return await call.execute(keep, partial(with_related, call, self._context.picker, partial(self._fetch, call)))
 
     def slot(self, declaration: Declaration) -> AbstractAsyncContextManager[object]:
         if not (limit := declaration.limit):
             return nullcontext()
         return self._slots.setdefault((id(declaration.signature.fn), limit), asyncio.Semaphore(limit))
 
-    async def _with_related(self, call: Call) -> Any:
-        context, body, declaration = self._context, call.about.body, call.declaration
-        choices, bodies = context.picker.ask(declaration, call), list[Object]()
-        for each in choices:
-            informer = context.informers.of(each.kind, context.scope.selectors(each.kind))
-            if each.rule.namespace in informer.skipped:  # what is there would be taken for missing
-                raise TemporaryError(f"{each.kind} in {each.rule.namespace} have not been listed", call.backoff)
-            bodies += informer.store.picked(each.rule)
-        call.target = context.executor.target(self.key.resource, body, *bodies, memo=self._memo)
-        call.own["related"] = ByName(lambda: related_argument(body, declaration.related, choices, bodies))
-        return await call.invoke()
+    def _fetch(self, call: Call, choice: Choice) -> Iterable[Object]:
+        context, kind, rule = self._context, choice.kind, choice.rule
+        informer = context.informers.of(kind, context.scope.selectors(kind))
+        if rule.namespace in informer.skipped:  # what is there would be taken for missing
+            raise TemporaryError(f"{kind} in {rule.namespace} have not been listed", call.backoff)
+        return informer.store.picked(rule)
 
     def settle(self, report: LoopReport) -> None:
         self._outbox.settle(report)
@@ -139,6 +136,16 @@ class BackgroundObject:
         if rest := {key: value for key, value in patch.items() if key != "status"}:
             self._own = [*self._own[-_OWN_PATCHES:], rest]
         self.wake()
+
+
+async def with_related(call: Call, picker: Picker, fetch: Callable[[Choice], Iterable[Object]]) -> Any:
+    """Invoke the call with the objects that its `related=` picks."""
+    about, declaration = call.about, call.declaration
+    choices = picker.ask(declaration, call)
+    bodies = [body for each in choices for body in fetch(each)]
+    call.target = call.executor.target(about.resource, about.body, *bodies, memo=about.memo())
+    call.own["related"] = ByName(lambda: related_argument(about.body, declaration.related, choices, bodies))
+    return await call.invoke()
 
 
 @dataclass(frozen=True, slots=True)

@@ -87,7 +87,7 @@ class SyncHandler:
         owners = [o for o in kept.pop("ownerReferences", ()) if not isinstance(o, dict) or o.get("uid") != uid]
         kept |= ({"namespace": namespace} if kind.namespaced else {}) | ({"ownerReferences": owners} if owners else {})
         content = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": kept}
-        return _without_string_data(content, title) if kind.name == "secrets" else content
+        return without_string_data(content, title) if kind.name == "secrets" else content
 
 
 def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...]]]:
@@ -136,7 +136,7 @@ def _owned_by(parent: Resource, handlers: Sequence[SyncHandler], related: Sequen
     return OwnedKinds(parent, children, related, reads_children)
 
 
-def _without_string_data(secret: Object, title: str) -> Object:
+def without_string_data(secret: Object, title: str) -> Object:
     """The server stores only `data`, so drift in what was applied as `stringData` would go unseen."""
     texts, data = secret.pop("stringData", None) or {}, secret.get("data") or {}
     if not (isinstance(texts, dict) and isinstance(data, dict) and all(isinstance(v, str) for v in texts.values())):

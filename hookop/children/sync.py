@@ -169,7 +169,7 @@ class SyncRun:
 
     def _keep(self, handler: SyncHandler, report: LoopReport, result: SyncResult, patch: Object, returned: Any) -> None:
         report.check_patch(patch)
-        result.patch = _combined(result.patch, patch)
+        result.patch = combined(result.patch, patch)
         if returned is not None and returned is not _UNASKED:
             result.manifests[handler.id] = list(self._manifests(handler, returned, result))
             if places := [at for at, each in enumerate(returned) if each is WHEN_READY]:
@@ -234,10 +234,10 @@ def _is_mark(key: str) -> bool:
     return is_hookop_key(key) and key.endswith(("/child", "/origin", "/parent"))
 
 
-def _combined(first: Object, second: Object) -> Object:
+def combined(first: Object, second: Object) -> Object:
     """Two merge patches as one; unlike in `merged`, a None stays."""
     both: Object = {
-        k: _combined(first[k], v) for k, v in second.items() if isinstance(v, dict) and isinstance(first.get(k), dict)
+        k: combined(first[k], v) for k, v in second.items() if isinstance(v, dict) and isinstance(first.get(k), dict)
     }
     if SET in first and SET in second:
         both[SET] = first[SET] + second[SET]

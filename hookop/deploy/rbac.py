@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from hookop.children.declarations import needs
 from hookop.core.documents import Object
 from hookop.core.resources import CRDS, AmbiguousResourceError, Resource, Selector
+from hookop.core.usual import USUAL
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.kinds import HandlerKind
@@ -12,20 +13,7 @@ from hookop.handlers.needs import EVERY_NAMESPACE, VERBS
 from hookop.handlers.registry import OperatorRegistry, declared, definitions, needed
 
 _WATCHED = ""
-
-# So that, with no cluster to ask, the commonest built-in kinds need no group.
-_USUAL = {
-    "": "configmaps endpoints events persistentvolumeclaims pods secrets serviceaccounts services "
-    "namespaces nodes persistentvolumes",
-    "apps": "daemonsets deployments replicasets statefulsets",
-    "autoscaling": "horizontalpodautoscalers",
-    "batch": "cronjobs jobs",
-    "networking.k8s.io": "ingresses networkpolicies",
-    "policy": "poddisruptionbudgets",
-    "rbac.authorization.k8s.io": "roles rolebindings clusterroles clusterrolebindings",
-}
-_USUAL_GROUPS = {plural: group for group, plurals in _USUAL.items() for plural in plurals.split()}
-_CLUSTER_SCOPED = ("namespaces", "nodes", "persistentvolumes", "clusterroles", "clusterrolebindings")
+_USUAL = {each.plural: each for each in USUAL}
 
 
 class Rules:
@@ -111,8 +99,9 @@ class Rules:
 def _as_spelt(selector: Selector) -> Resource | None:
     word = selector.any_name
     plural = selector.plural or (word if isinstance(word, str) and word.islower() and word.endswith("s") else "")
-    group = _USUAL_GROUPS.get(plural) if selector.group is None else selector.group
+    usual = _USUAL.get(plural)
+    group = usual.group if usual and selector.group is None else selector.group
     if not plural or group is None:
         return None
-    namespaced = not (plural in _CLUSTER_SCOPED and group == _USUAL_GROUPS[plural])
+    namespaced = usual.namespaced if usual and group == usual.group else True
     return Resource(group, selector.version or "", plural, namespaced=namespaced, subresources=frozenset({"status"}))

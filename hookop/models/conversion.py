@@ -27,7 +27,7 @@ _ANYTHING = Parser(Any)
 
 
 class ConversionError(ValueError):
-    pass
+    """A spec cannot be taken to another version. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)

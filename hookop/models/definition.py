@@ -90,6 +90,9 @@ class Definition:
     def parsers(self) -> dict[str, Parser]:
         return {version: Parser(model) for version, model in self.models.items()}
 
+    def schema(self, version: str) -> Object:
+        return self._schemas[version]
+
     def spec_schema(self, version: str) -> Object:
         schema: Object = self._schemas[version]["properties"]["spec"]
         return schema
