@@ -11,6 +11,8 @@ from pathlib import Path
 
 from hookop.errors import OperatorError
 
+_LOADERS = (__file__, str(Path(__file__).parents[1] / "testing"))
+
 
 def load(files: Iterable[Path], modules: Iterable[str] = (), *, again: bool = False) -> None:
     """`again` runs files that have been imported before, to declare their handlers in another registry."""
@@ -59,6 +61,6 @@ def _explained(what: str, load_it: Callable[[], object]) -> None:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+        own = [each for each in frames if not each.filename.startswith(_LOADERS) and "importlib" not in each.filename]
         where = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
         raise OperatorError(f"Cannot import {what}:\n{where.rstrip()}") from None

@@ -1,9 +1,12 @@
 """All that an operator has declared."""
 
-from collections.abc import Collection
+import itertools
+import weakref
+from collections.abc import Callable, Collection
 
 from hookop.core.resources import Resource
 from hookop.errors import DeclarationError
+from hookop.handlers import origins
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.dependencies import check_related
 from hookop.handlers.kinds import TRAITS, HandlerKind
@@ -16,6 +19,9 @@ from hookop.models.kind import Kind, definition_of
 # An index under one of these names would be hidden by the argument. The later arguments give way to it.
 _NO_INDEX_NAMES = TRAITS[HandlerKind.UPDATE].arguments - {"cache", "client", "related"}
 
+_existing: "weakref.WeakValueDictionary[int, OperatorRegistry]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
 
 class OperatorRegistry:
     """A set of handlers. Decorators add to the default one unless they are given `registry=`."""
@@ -26,10 +32,22 @@ class OperatorRegistry:
         self._needs: list[Need] = []
         self._kinds: list[Kind] = []
         self._steps: list[Step] = []
+        _existing[next(_numbers)] = self
+
+
+def existing() -> list[OperatorRegistry]:
+    """The oldest first."""
+    return list(_existing.values())
+
+
+def _declare(registry: OperatorRegistry, how: Callable[[OperatorRegistry], object], *, handler: bool = False) -> None:
+    how(registry)
+    if registry is _default:
+        origins.note(registry, how, handler=handler)
 
 
 def add(registry: OperatorRegistry, declaration: Declaration) -> None:
-    registry._declarations.append(declaration)
+    _declare(registry, lambda into: into._declarations.append(declaration), handler=True)
 
 
 def needs(
@@ -40,7 +58,8 @@ def needs(
     The operator does not start without it, and `hookop manifests` grants it. A subresource follows a slash:
     "deployments.apps/scale". It is for the watched namespaces, unless `namespace` names another, or "*" for all.
     """
-    (registry or _default)._needs.append(Need.of(resource, verbs, namespace))
+    need = Need.of(resource, verbs, namespace)
+    _declare(registry or _default, lambda into: into._needs.append(need))
 
 
 def needed(registry: OperatorRegistry) -> list[Need]:
@@ -48,11 +67,19 @@ def needed(registry: OperatorRegistry) -> list[Need]:
 
 
 def add_kind(registry: OperatorRegistry, kind: Kind) -> None:
-    registry._kinds.append(kind)
+    _declare(registry, lambda into: into._kinds.append(kind))
+
+
+def kinds(registry: OperatorRegistry) -> list[Kind]:
+    return list(registry._kinds)
 
 
 def add_step(registry: OperatorRegistry, step: Step) -> None:
-    registry._steps.append(step)
+    _declare(registry, lambda into: into._steps.append(step))
+
+
+def steps(registry: OperatorRegistry) -> list[Step]:
+    return list(registry._steps)
 
 
 def definitions(registry: OperatorRegistry, *, handled: bool = False) -> list[Definition]:
@@ -84,9 +111,10 @@ def _words(children: object) -> Collection[object]:
 
 def expect_use(registry: OperatorRegistry, decorator: object, complaint: str | None) -> None:
     """Have `check` raise the complaint, until this is called again with None."""
-    registry._unapplied.pop(decorator, None)
     if complaint:
-        registry._unapplied[decorator] = complaint
+        _declare(registry, lambda into: into._unapplied.update({decorator: complaint}))
+    elif decorator in registry._unapplied:
+        _declare(registry, lambda into: into._unapplied.pop(decorator, None))
 
 
 def declared(registry: OperatorRegistry, *kinds: HandlerKind) -> list[Declaration]:

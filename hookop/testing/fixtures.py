@@ -9,7 +9,8 @@ import pytest
 
 from hookop.local.control_plane import ControlPlane
 from hookop.testing.cluster import Cluster
-from hookop.testing.operators import Handlers, RunningOperator
+from hookop.testing.loading import Handlers
+from hookop.testing.operators import RunningOperator
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,13 @@
 """An operator that runs inside the test's process."""
 
 import asyncio
-import os
 import ssl
-import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Self, Unpack
 
 from hookop.core.resources import MUTATING, VALIDATING, Resource
-from hookop.errors import OperatorError
 from hookop.handlers import registry as registries
 from hookop.handlers.declarations import check_options
-from hookop.handlers.loader import load
-from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.types import Memo
 from hookop.manager.manager import Manager
@@ -22,12 +16,8 @@ from hookop.options import Flags, Options
 from hookop.server.https import HttpsServer
 from hookop.testing.background import BackgroundLoop
 from hookop.testing.cluster import Cluster
+from hookop.testing.loading import Handlers, Loaded
 from hookop.testing.waiting import wait_until
-
-Handlers = OperatorRegistry | str | os.PathLike[str]
-
-_folders: list[Path] = []
-"""Those that were put on `sys.path` for a file of handlers."""
 
 
 class _Options(Flags, total=False):
@@ -37,7 +27,8 @@ class _Options(Flags, total=False):
 class RunningOperator:
     """A context manager: an operator on a thread, in the cluster's namespace, with its CRDs and its webhook.
 
-    `handlers` is a registry or a file. `options` are the flags of `hookop run`, as in `name="acme"`.
+    `handlers` is a file, which is executed anew; a module, which runs as it is; or a registry.
+    `options` are the flags of `hookop run`, as in `name="acme"`.
     """
 
     def __init__(
@@ -60,8 +51,9 @@ class RunningOperator:
             "listen": "127.0.0.1:0",
             "local_webhook": webhook,
         }
-        registry = handlers if isinstance(handlers, OperatorRegistry) else _registry_of(Path(handlers))
         self._options = Options(**{**defaults, **options})
+        self._loaded = Loaded(handlers)
+        registry = self._loaded.registry
         self._manager = _manager(registry, self._options, settings=settings, memo=memo)
         self._cluster, self._wait, self._stop = cluster, wait, asyncio.Event()
         self._registry, self._stopped = registry, False
@@ -83,6 +75,7 @@ class RunningOperator:
         try:
             self.stop()
         finally:
+            self._loaded.close()
             self._unregister(MUTATING, VALIDATING)
 
     def wait_ready(self) -> None:
@@ -120,38 +113,3 @@ class RunningOperator:
         for kind in kinds:
             if options.has_webhook and self._cluster.get(kind.name, name):
                 self._cluster.delete(kind.name, name)
-
-
-def _put_first(folder: Path) -> None:
-    """Of the operators that one process tests, each must import its own neighbours, whatever they are named."""
-    others = [each for each in _folders if each != folder]
-    for name, module in list(sys.modules.items()) if others else ():
-        top, path = name.partition(".")[0], Path(getattr(module, "__file__", None) or "")
-        homes = [each for each in others if path.is_relative_to(each / top) or path == each / f"{top}.py"]
-        if homes and ((folder / f"{top}.py").exists() or (folder / top).is_dir()):
-            del sys.modules[name]
-    if str(folder) not in sys.path or folder in _folders:  # else it is the tests' own, and stays where it is
-        _folders[:] = [folder, *others]
-        sys.path[:] = [*(each for each in sys.path if Path(each) not in _folders), *map(str, _folders)]
-
-
-def _registry_of(file: Path) -> OperatorRegistry:
-    before, registry = registries.get_default_registry(), OperatorRegistry()
-    registries.set_default_registry(registry)
-    _put_first(file.resolve().parent)
-    imported = set(sys.modules)
-    try:
-        load([file], again=True)
-    finally:
-        registries.set_default_registry(before)
-    if not (declarations := registries.declared(registry)):
-        raise OperatorError(f"No handler is declared in {file}. Had the modules that hold them been imported already?")
-    # The modules that it brought in must declare their handlers again for the next test.
-    for name in {getattr(each.signature.fn, "__module__", "") for each in declarations} - imported:
-        module = sys.modules.get(name)
-        if module and getattr(module, "__file__", None) != str(file.resolve()):
-            del sys.modules[name]
-            package, _, attribute = name.rpartition(".")
-            if getattr(sys.modules.get(package), attribute, None) is module:
-                delattr(sys.modules[package], attribute)
-    return registry
