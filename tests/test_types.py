@@ -12,7 +12,7 @@ from hookop.options import Flags, Options
 
 PROGRAM = """\
 import hookop
-from hookop.testing import Cluster, RunningOperator
+from hookop.testing import Cluster, RunningOperator, acall, call
 
 hookop.on.validate("databases", operations=["CREATE", "UPDATE"])
 hookop.on.validate("databases", operations=["CRATE"])  # wrong
@@ -27,9 +27,15 @@ hookop.run(namespce="a")  # wrong
 hookop.run(failure_policy="fail")  # wrong
 RunningOperator(Cluster("config"), "handlers.py", name="a", namespaces=["a"])
 RunningOperator(Cluster("config"), "handlers.py", nmae="a")  # wrong
+call(print, spec={"size": 1}, reason="delete", objects=[{}], raises=False).children[0]["kind"]
+call(print, reason=hookop.Reason.UPDATE, memo=hookop.Memo()).events[0].reason.upper()
+call(print, sepc={})  # wrong
+call(print, reason="destroy")  # wrong
+call(print).delay + 1  # wrong
 
 async def main() -> None:
     await hookop.operator(namespaces=["a"], listen="127.0.0.1:0")
+    (await acall(print, name="a")).body.status.get("a")
     await hookop.operator(standalone="yes")  # wrong
 
 async def awaiting(client: hookop.AsyncClient) -> None:
