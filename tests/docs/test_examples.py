@@ -122,7 +122,7 @@ def test_an_operators_own_tests_need_nothing_but_the_fixtures(tmp_path):
     for name in ("crd.yaml", "handlers.py", "test_handlers.py"):
         (tmp_path / name).write_bytes((EXAMPLES / "databases" / name).read_bytes())
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "1 passed" in done.stdout, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
 
 
 def test_two_operators_in_one_test_run_each_import_their_own_neighbours(cluster, run_operator, tmp_path):
