@@ -107,13 +107,16 @@ class Converter:
     def _dumped(self, step: Step, returned: Any) -> Any:
         model, parser = self.definition.models[step.target], self.definition.parsers[step.target]
         if isinstance(returned, Mapping):
-            return _ANYTHING.dump(returned)
-        if not isinstance(returned, model):
+            whole = written = _ANYTHING.dump(returned)
+        elif isinstance(returned, model):
+            whole, written = parser.dump(returned), parser.dump(returned, only_set=True)
+        else:
             raise PermanentError(f"{step.name} must return a {model.__name__} or a dict, not {type(returned).__name__}")
         # As short as someone would have written it, where that says the same.
-        whole, short = parser.dump(returned), parser.dump(returned, only_set=True)
-        with contextlib.suppress(MisfitError):
-            return short if parser.dump(parser.parse(short, "")) == whole else whole
+        for short in (_without_nulls(written), written):
+            with contextlib.suppress(MisfitError):
+                if short == whole or parser.dump(parser.parse(short, "")) == parser.dump(parser.parse(whole, "")):
+                    return short
         return whole
 
     def _keeping(self, spec: Object, source: str, target: str, kept: Mapping[str, Original]) -> tuple[Object, Kept]:
@@ -191,6 +194,12 @@ def _has_room(body: Object, originals: Mapping[str, Original]) -> bool:
             annotation_bytes(annotations_of(body) | {converted.KEY: str(Originals(originals))}) <= MAX_ANNOTATION_BYTES
         )
     return False
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _edited_alike(original: Any, before: Any, after: Any) -> Any:

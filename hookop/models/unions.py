@@ -79,6 +79,8 @@ def _of_models(choices: Sequence[Object], at: str, tag: str | None) -> Object:
 
 def _common(choices: Sequence[Object], at: str) -> Object:
     """What any of them may hold. It has no default, which would land in every choice."""
+    if any(OPEN in each for each in choices) and any(CLOSED in each for each in choices):
+        raise InexpressibleError(at, "a union of models of which one allows extra fields and one forbids them")
     fields: dict[str, list[Object]] = {}
     for each in choices:
         for name, schema in each["properties"].items():

@@ -115,7 +115,7 @@ class Shapes:
         defaults = (None, *inner.defaults)
         return Shape(inner.annotation | None, lambda: inner.sample() if self.chance.random() < 0.7 else None, defaults)
 
-    def model(self, depth, **fixed):
+    def model(self, depth, extras=("forbid", "allow"), **fixed):
         """Its fields' names are its own, so no value for one model of a union has a stray field of another."""
         name, fields, shapes = next(self._names), {}, dict(fixed)
         for letter in "abc"[: self.chance.randint(1, 3)]:
@@ -124,7 +124,7 @@ class Shapes:
             options |= self.some(default=self.chance.choice(shape.defaults)) if shape.defaults else {}
             fields[key], shapes[options.get("alias", key)] = (shape.annotation, Field(**options)), shape
         fields |= {key: (shape.annotation, ...) for key, shape in fixed.items()}
-        config = pydantic.ConfigDict(extra=self.chance.choice(["ignore", "ignore", "forbid", "allow"]))
+        config = pydantic.ConfigDict(extra=self.chance.choice(["ignore", *extras]))
 
         def sample():
             given = {key: self.value(shape) for key, shape in shapes.items() if self.chance.random() < 0.9}
@@ -134,10 +134,12 @@ class Shapes:
 
     def tagged(self, depth):
         tags = [self.among(Literal[tag], [tag] * 9 + ["z"]) for tag in "ab"]
-        a, b = (self.model(depth, type=tag, shared=self.number(int)) for tag in tags)
+        extras = [self.chance.choice(["forbid", "allow"])]
+        a, b = (self.model(depth, extras, type=tag, shared=self.number(int)) for tag in tags)
         annotation = Annotated[a.annotation | b.annotation, Field(discriminator="type")]
         return Shape(annotation, lambda: self.chance.choice([a, b]).sample())
 
     def untagged(self, depth):
-        a, b = (self.model(depth, **{key: self.among(bool, [True])}) for key in ("isA", "isB"))
+        extras = [self.chance.choice(["forbid", "allow"])]
+        a, b = (self.model(depth, extras, **{key: self.among(bool, [True])}) for key in ("isA", "isB"))
         return Shape(a.annotation | b.annotation, lambda: self.chance.choice([a, b]).sample())

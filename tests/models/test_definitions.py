@@ -60,6 +60,10 @@ def fields_of(model, **options):
             Annotated[str, Field(pattern=re.compile("^(?!a)"))],
             "spec.inner.field: a CRD cannot express (?! in a pattern",
         ),
+        (
+            create_model("A", __config__={"extra": "allow"}) | create_model("B", __config__={"extra": "forbid"}),
+            "spec.inner.field: a CRD cannot express a union of models of which one allows extra fields",
+        ),
         (File | Port, "spec.inner.field.where: a CRD cannot express a field that has another type"),
         (Annotated[int, hookop.rule("self > 0")] | str, "spec.inner.field: a CRD cannot express a rule on one choice"),
     ],

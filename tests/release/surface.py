@@ -146,7 +146,7 @@ def _declare(kind, fn, /, **options):
 def options(cluster):
     """Those of the decorators."""
     found, registry = {}, hookop.OperatorRegistry()
-    for kind in set(hookop.on.__all__) - set(_SUB_HANDLERS):
+    for kind in set(hookop.on.__all__) - {*_SUB_HANDLERS, "convert"}:
 
         def attempt(kind=kind, /, **given):
             return _declare(kind, lambda: None, **({"registry": hookop.OperatorRegistry()} | given))
@@ -287,7 +287,7 @@ def arguments(control_plane, cluster, named=()):
         fn.__signature__ = inspect.Signature([*parameters, *inspect.signature(fn).parameters.values()])
         return fn
 
-    kinds = set(hookop.on.__all__) - set(_SUB_HANDLERS)
+    kinds = set(hookop.on.__all__) - {*_SUB_HANDLERS, "convert"}
     for kind in sorted(kinds):
         _declare(kind, handler(kind), id=f"the_{kind}", registry=registry)
     cluster.create("widgets", "w", spec={"size": 1})
