@@ -297,3 +297,63 @@ def test_a_release_whose_name_starts_with_a_digit_installs(cluster, helm):
         assert f"--webhook-service={cluster.namespace}/{service}:443" in arguments
     finally:
         helm("uninstall", "3scale")
+
+
+VERSIONED = """
+import dataclasses, hookop
+
+@dataclasses.dataclass
+class Old:
+    size: int
+
+@dataclasses.dataclass
+class New:
+    gibibytes: int
+
+versions = {"v1alpha1": Old, "v1": New} if BOTH else {"v1": New}
+Volume = hookop.kind("charted.example", "Volume", versions)
+hookop.on.change(Volume, id="provision")(lambda spec: spec.gibibytes)
+if BOTH:
+    hookop.on.convert(Volume, "v1alpha1", "v1")(lambda spec: New(spec.size))
+    hookop.on.convert(Volume, "v1", "v1alpha1")(lambda spec: Old(spec.gibibytes))
+"""
+
+
+def test_the_chart_installs_a_crd_that_converts_and_an_upgrade_can_drop_a_version(
+    cluster, control_plane, helm, spawn, tmp_path
+):
+    port, crd = free_port(), ("customresourcedefinitions", "volumes.charted.example")
+
+    def release(*, both):
+        (source := tmp_path / "handlers.py").write_text(VERSIONED.replace("BOTH", str(both)))
+        printed = run_hookop("manifests", source, "--offline", "-n", cluster.namespace, "--name=versioned")
+        assert printed.stderr == ""
+        (tmp_path / "values.yaml").write_text(printed.stdout)
+        helm(
+            "upgrade",
+            "--install",
+            "db",
+            CHART,
+            "-f",
+            tmp_path / "values.yaml",
+            f"--set=image.repository=a,service.port={port}",
+        )
+
+    release(both=True)
+    token = cluster.request("POST", cluster.url("serviceaccounts", "db", subresource="token"), {"spec": {}})["status"]
+    kubeconfig = control_plane.write_kubeconfig(tmp_path / "k", {"token": token["token"]}, namespace=cluster.namespace)
+    arguments = pod_of(cluster.get("deployments", "db"))["containers"][0]["args"]
+    listen = f"--listen={cluster.get('services', 'db')['spec']['clusterIP']}:{port}"
+    operator = spawn(*arguments, listen, env={"KUBECONFIG": str(kubeconfig)}, cwd=tmp_path).wait_ready()
+    cluster.create("volumes.v1alpha1.charted.example", "v", spec={"size": 3})
+    assert cluster.wait_converged("volumes.charted.example", "v", operator="versioned")["status"]["provision"] == 3
+    assert operator.stop() == 0 and "forbidden" not in operator.log and "differs" not in operator.log
+
+    before = cluster.get(*crd)["spec"]
+    release(both=True)
+    assert cluster.get(*crd)["spec"] == before
+    release(both=False)
+    helm("uninstall", "db")
+    assert [each["name"] for each in cluster.get(*crd)["spec"]["versions"]] == ["v1"]
+    assert cluster.get("volumes.charted.example", "v")["spec"] == {"gibibytes": 3}
+    cluster.delete(*crd)
