@@ -85,7 +85,7 @@ async def in_a_task_group(*errors):
 
 
 def test_the_table_has_a_row_for_every_decorator():
-    assert {str(kind) for kind in TRAITS} == set(hookop.on.__all__) - {"register"}
+    assert {str(kind) for kind in TRAITS} == set(hookop.on.__all__) - {"register", "convert"}
 
 
 @pytest.mark.parametrize("style", ["plain", "async"])
