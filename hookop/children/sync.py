@@ -32,7 +32,7 @@ from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.manifests import WHEN_READY, as_dict
 from hookop.handlers.objects import HandlerObject
-from hookop.handlers.patches import result_patch
+from hookop.handlers.patches import whole_json
 from hookop.handlers.related import Choice, Picker, related_argument
 from hookop.handlers.signatures import Function
 from hookop.handlers.types import Body, Children, without_bookkeeping
@@ -185,9 +185,7 @@ class SyncRun:
         parent, identity = self.snapshot.body, self.snapshot.identity
         taken = {place_of(each) for manifests in result.manifests.values() for each in manifests}
         kinds = [kind for kind, _ in handler.children.values()]
-        for given in result_patch("", [as_dict(each, kinds) for each in returned if each is not WHEN_READY])["status"][
-            ""
-        ]:
+        for given in whole_json([as_dict(each, kinds) for each in returned if each is not WHEN_READY]):
             manifest = handler.checked(given, parent)
             if place_of(manifest) in taken:
                 raise PermanentError(f"{title_under(parent, manifest)} is returned twice")

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import orjson
@@ -12,6 +13,7 @@ from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.errors import PermanentError
 from hookop.handlers.manifests import fields_of
 from hookop.handlers.types import Patch, without_bookkeeping
+from hookop.models.parsing import dumped
 
 
 def result_patch(handler_id: str, result: Any) -> Object:
@@ -19,11 +21,18 @@ def result_patch(handler_id: str, result: Any) -> Object:
     return {} if result is None else {"status": {handler_id: _as_json(result, "result")}}
 
 
+def whole_json(value: Any) -> Any:
+    """What is to become an object, with the values of its secrets."""
+    return _as_json(value, "result", reveal=True)
+
+
 def own_patch(patch: Patch | None) -> Object:
     """What a handler put in its `patch`, less the sections that it only looked at."""
     if not patch:
         return {}
-    content = _as_json(patch, "patch")
+    content = _as_json(patch, "patch", reveal=True)
+    if "status" in content:  # where secrets stay masked, as in a result
+        content["status"] = _as_json(patch["status"], "patch")
     for section in ("metadata", "status"):
         if not isinstance(content.get(section, {}), dict):
             raise PermanentError(f"its patch's {section} is not a mapping")
@@ -64,9 +73,11 @@ def _without_empty(mapping: Object, *sections: str) -> Object:
     return {key: value for key, value in mapping.items() if key not in sections or value != {}}
 
 
-def _as_json(value: Any, what: str) -> Any:
+def _as_json(value: Any, what: str, *, reveal: bool = False) -> Any:
     try:
-        plain = orjson.loads(orjson.dumps(value, default=_convert, option=orjson.OPT_NON_STR_KEYS))
+        plain = orjson.loads(
+            orjson.dumps(value, default=partial(_convert, reveal=reveal), option=orjson.OPT_NON_STR_KEYS)
+        )
         encode_within_limit([[plain]])  # as deep as it will lie in the object
     except (TypeError, TooDeepError) as error:
         # Another call would repeat the handler's work and return the same.
@@ -74,11 +85,11 @@ def _as_json(value: Any, what: str) -> Any:
     return plain
 
 
-def _convert(value: Any) -> Any:
+def _convert(value: Any, *, reveal: bool = False) -> Any:
     if (fields := fields_of(value)) is not None:
         return fields
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
+        return dumped(value.model_dump, reveal=reveal)
     if isinstance(value, tuple):
         return list(value)
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):

@@ -4,13 +4,17 @@ import dataclasses
 import enum
 import types
 import typing
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+MASK = "**********"
+"""What pydantic writes for a secret."""
 
 
 class MisfitError(ValueError):
@@ -55,9 +59,7 @@ class Parser:
 
     def dump(self, value: Any, *, only_set: bool = False) -> Any:
         """With the values of secrets, which pydantic would write as asterisks."""
-        rich = self._adapter.dump_python(value, by_alias=True, exclude_unset=only_set)
-        plain = self._adapter.dump_python(value, mode="json", by_alias=True, exclude_unset=only_set)
-        return _revealed(plain, rich)
+        return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=True)
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
@@ -69,6 +71,18 @@ class Parser:
     def _validates_itself(self) -> bool:
         method = getattr(self.annotation, "model_validate", None) if isinstance(self.annotation, type) else None
         return method is not None and method.__module__ != "pydantic.main"
+
+
+def dumped(dump: Callable[..., Any], *, reveal: bool) -> Any:
+    """JSON, by a function such as a model's `model_dump`. `reveal`: with the values of secrets."""
+    plain = dump(mode="json", by_alias=True)
+    try:
+        rich = dump(by_alias=True)
+    except TypeError:  # a set of models, which pydantic dumps only as JSON
+        if reveal and MASK in str(plain):
+            raise
+        return plain
+    return _revealed(plain, rich) if reveal else plain
 
 
 def problems(error: Any, at: str) -> str:

@@ -9,6 +9,7 @@ from pydantic.errors import PydanticUndefinedAnnotation
 from pydantic.json_schema import GenerateJsonSchema
 
 from hookop.core.documents import Object
+from hookop.models.parsing import MASK
 from hookop.models.rules import RULES, rules_of
 from hookop.models.structure import CLOSED, OPEN, InexpressibleError, as_stored
 from hookop.models.unions import union
@@ -29,7 +30,6 @@ _SAME = (
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 # Look-around and back references, outside an escape.
 _NOT_IN_RE2 = re.compile(r"(?<!\\)(?:\\\\)*(\(\?(?:<?[=!]|P=|>)|\\[1-9Z])")
-_MASK = "**********"
 _PROBLEM, _ONE_WAY = "x-hookop-problem", "x-hookop-one-way"
 
 
@@ -141,7 +141,7 @@ class _Translator:
 
     def _field(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
         schema = self.node(source, at, within)
-        if source.get("default") is None or _MASK in str(source["default"]):  # a secret's is left to the model
+        if source.get("default") is None or MASK in str(source["default"]):  # a secret's is left to the model
             return schema
         return schema | {"default": as_stored(source["default"], schema)}
 
