@@ -82,7 +82,7 @@ def dumped(dump: Callable[..., Any], *, reveal: bool) -> Any:
         if reveal and MASK in str(plain):
             raise
         return plain
-    return _revealed(plain, rich) if reveal else plain
+    return _mended(plain, rich, reveal)
 
 
 def problems(error: Any, at: str) -> str:
@@ -101,11 +101,18 @@ def _choices(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def _revealed(plain: Any, rich: Any) -> Any:
-    if hasattr(rich, "get_secret_value"):
+def _mended(plain: Any, rich: Any, reveal: bool) -> Any:
+    """`rich` is the same value in Python's types, which tell a secret from a string and a set from a list."""
+    if reveal and hasattr(rich, "get_secret_value"):
         return value.decode() if isinstance(value := rich.get_secret_value(), bytes) else value
     if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
-        return {key: _revealed(plain[key], inner) for key, inner in zip(plain, rich.values(), strict=True)}
-    if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
-        return list(map(_revealed, plain, rich))
+        return {key: _mended(plain[key], inner, reveal) for key, inner in zip(plain, rich.values(), strict=True)}
+    if isinstance(plain, list) and isinstance(rich, list | tuple | set | frozenset) and len(plain) == len(rich):
+        items = [_mended(each, inner, reveal) for each, inner in zip(plain, rich, strict=True)]
+        # A set's own order differs from one process to the next, which would pass for a change.
+        return sorted(items, key=_order) if isinstance(rich, set | frozenset) else items
     return plain
+
+
+def _order(item: Any) -> tuple[float, str]:
+    return item if isinstance(item, int | float) else 0, str(item)

@@ -129,3 +129,17 @@ def test_a_secret_field_is_converted_with_its_value(registry, as_dict):
     hookop.on.convert(kind, "v2", "v1")(lambda spec: Old(password=spec.tokens[0]))
     result = converters(registry)["disks.example.com"].object(body("v1", {"password": "hush"}), "v2")
     assert result == body("v2", {"tokens": ["hush"]})
+
+
+def test_a_set_is_converted_to_the_same_list_in_every_process(registry):
+    class Old(BaseModel):
+        zones: str
+
+    class New(BaseModel):
+        zones: set[str]
+
+    kind, zones = hookop.kind("example.com", "Disk", {"v1": Old, "v2": New}), "abcdefghijkl"
+    hookop.on.convert(kind, "v1", "v2")(lambda spec: New(zones=set(spec.zones)))
+    hookop.on.convert(kind, "v2", "v1")(lambda spec: Old(zones="".join(sorted(spec.zones))))
+    result = converters(registry)["disks.example.com"].object(body("v1", {"zones": zones}), "v2")
+    assert result == body("v2", {"zones": list(zones)})
