@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -13,7 +13,10 @@ from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.errors import PermanentError
 from hookop.handlers.manifests import fields_of
 from hookop.handlers.types import Patch, without_bookkeeping
-from hookop.models.parsing import dumped
+from hookop.models.parsing import Parser, dumped
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+_parser_of: Callable[[type], Parser] = lru_cache(maxsize=256)(Parser)
 
 
 def result_patch(handler_id: str, result: Any) -> Object:
@@ -47,7 +50,7 @@ def own_patch(patch: Patch | None) -> Object:
 def non_finite_fields(value: Any, at: str) -> list[str]:
     """Where a result or a patch holds NaN or an infinity, which are encoded as null. It begins at the field `at`."""
     try:
-        if value is None or b"null" not in orjson.dumps(value, default=_convert, option=orjson.OPT_NON_STR_KEYS):
+        if value is None or b"null" not in orjson.dumps(value, default=_convert, option=_OPTIONS):
             return []  # far cheaper than a walk
     except TypeError:
         return []
@@ -75,9 +78,7 @@ def _without_empty(mapping: Object, *sections: str) -> Object:
 
 def _as_json(value: Any, what: str, *, reveal: bool = False) -> Any:
     try:
-        plain = orjson.loads(
-            orjson.dumps(value, default=partial(_convert, reveal=reveal), option=orjson.OPT_NON_STR_KEYS)
-        )
+        plain = orjson.loads(orjson.dumps(value, default=partial(_convert, reveal=reveal), option=_OPTIONS))
         encode_within_limit([[plain]])  # as deep as it will lie in the object
     except (TypeError, TooDeepError) as error:
         # Another call would repeat the handler's work and return the same.
@@ -90,6 +91,11 @@ def _convert(value: Any, *, reveal: bool = False) -> Any:
         return fields
     if hasattr(value, "model_dump"):
         return dumped(value.model_dump, reveal=reveal)
+    if hasattr(type(value), "__pydantic_config__") or hasattr(type(value), "__pydantic_fields__"):
+        return _parser_of(type(value)).dump(value, reveal=reveal)  # a dataclass, which is read by its aliases
+    if dataclasses.is_dataclass(type(value)):
+        fields = getattr(value, "__dict__", None) or {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        return {name: inner for name, inner in fields.items() if not name.startswith("_")}  # as orjson does
     if isinstance(value, tuple):
         return list(value)
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):

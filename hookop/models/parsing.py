@@ -57,9 +57,8 @@ class Parser:
         except ValidationError as error:
             raise MisfitError(problems(error, at)) from None
 
-    def dump(self, value: Any, *, only_set: bool = False) -> Any:
-        """With the values of secrets, which pydantic would write as asterisks."""
-        return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=True)
+    def dump(self, value: Any, *, only_set: bool = False, reveal: bool = True) -> Any:
+        return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=reveal)
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":

@@ -1,6 +1,9 @@
 """Models on their way into a handler and out of it."""
 
-from pydantic import BaseModel, SecretStr
+import dataclasses
+
+from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic.alias_generators import to_camel
 
 import hookop
 from hookop.testing import call
@@ -25,3 +28,16 @@ def test_a_secret_keeps_its_value_in_a_child_and_in_the_spec_but_not_in_status()
     assert call(children).children[0]["data"] == {"password": "aHVzaA=="}
     body, masked = call(change).body, {"password": "**********"}
     assert (body["spec"], body["status"]) == ({"login": {"password": "hush"}}, {"login": masked, "result": masked})
+
+
+def test_a_dataclass_is_written_under_the_aliases_that_it_is_read_by():
+    @dataclasses.dataclass
+    class Pool:
+        __pydantic_config__ = ConfigDict(alias_generator=to_camel)
+        max_size: int = 1
+
+    @hookop.on.change("widgets")
+    def grow(spec: Pool, patch):
+        patch["spec"] = Pool(spec.max_size + 1)
+
+    assert call(grow, spec={"maxSize": 4}).body["spec"] == {"maxSize": 5}
