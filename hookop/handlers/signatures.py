@@ -5,6 +5,7 @@ import dis
 import functools
 import inspect
 import types
+import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,9 +77,7 @@ def _has_own_value(fn: Function, parameter: inspect.Parameter) -> bool:
     """A wrapper may pass in a `client` of its own, so only an annotation with hookop's type says that it does not."""
     if parameter.default is not parameter.empty or not _wraps(fn):
         return parameter.default is not parameter.empty
-    annotation = parameter.annotation
-    annotation = _evaluated(fn, annotation) if isinstance(annotation, str) else annotation
-    return not getattr(annotation, "__module__", "").startswith("hookop.")
+    return not getattr(_evaluated(fn, parameter.annotation), "__module__", "").startswith("hookop.")
 
 
 def name_of(fn: Function) -> str:
@@ -143,19 +142,21 @@ def parsers_of(fn: Function, parameters: Iterable[inspect.Parameter]) -> Callabl
     given = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
 
     def find() -> dict[str, Parser | None]:
-        types_ = {name: _evaluated(fn, each) if isinstance(each, str) else each for name, each in given.items()}
+        types_ = {name: _evaluated(fn, each) for name, each in given.items()}
         telling = {name: each for name, each in types_.items() if not (each is None or each is Any or each is object)}
         return {name: Parser(each) if mentions_model(each) else None for name, each in telling.items()}
 
     return functools.cache(find) if given else None
 
 
-def _evaluated(fn: Callable[..., Any], annotation: str) -> Any:
+def _evaluated(fn: Callable[..., Any], annotation: Any) -> Any:
+    """With what is in quotes looked up, as in `Optional["Spec"]` too."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     fn = inspect.unwrap(fn)
     names = getattr(fn, "__globals__", None) or getattr(type(fn).__call__, "__globals__", {})
+    alone = types.SimpleNamespace(__annotations__={"it": annotation})  # as another argument's may fail
     try:
-        return eval(annotation, names)  # as typing.get_type_hints does, which would fail on any other argument's
+        return typing.get_type_hints(alone, names, {}, include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError, TypeError):  # imported only for the type checker
-        return None
+        return None if isinstance(annotation, str) else annotation

@@ -1,5 +1,6 @@
 """Between JSON and the type that an annotation names. pydantic is loaded only once there is one."""
 
+import contextlib
 import dataclasses
 import enum
 import types
@@ -30,16 +31,21 @@ def is_model(annotation: object) -> bool:
 
 def mentions_model(annotation: object) -> bool:
     """As `list[Model] | None` does. An enum counts, since JSON has none either."""
-    if is_model(typing.get_origin(annotation) or annotation) or isinstance(annotation, enum.EnumType):
-        return True
-    return any(map(mentions_model, _inner(annotation)))
+    waiting, seen = [annotation], set()
+    for each in waiting:
+        if is_model(typing.get_origin(each) or each) or isinstance(each, enum.EnumType):
+            return True
+        if id(each) not in seen:  # an alias may hold itself
+            seen.add(id(each))
+            waiting += [*_named(each), *_inner(each)]
+    return False
 
 
 class Parser:
     def __init__(self, annotation: Any) -> None:
         self.annotation, choices = annotation, _choices(annotation)
         self.optional = types.NoneType in choices
-        self.models = [each for each in choices if is_model(each)]
+        self.models = [model for each in choices if is_model(model := typing.get_origin(each) or each)]
 
     def has_field(self, name: str) -> bool:
         return any(
@@ -94,7 +100,19 @@ def _inner(annotation: object) -> tuple[Any, ...]:
     return arguments[:1] if typing.get_origin(annotation) is Annotated else arguments
 
 
+def _named(annotation: Any) -> list[Any]:
+    """What a `type` statement or a NewType stands for."""
+    if isinstance(annotation, typing.NewType):
+        return [annotation.__supertype__]
+    alias = typing.get_origin(annotation) or annotation
+    with contextlib.suppress(NameError):  # imported only for the type checker
+        return [alias.__value__] if type(alias).__name__ == "TypeAliasType" else []
+    return []
+
+
 def _choices(annotation: Any) -> list[Any]:
+    if named := _named(annotation):
+        return _choices(named[0])
     if typing.get_origin(annotation) in (typing.Union, types.UnionType, Annotated):
         return [choice for each in _inner(annotation) for choice in _choices(each)]
     return [annotation]

@@ -1,9 +1,12 @@
 """Models on their way into a handler and out of it."""
 
 import dataclasses
+from typing import Generic, NewType, Optional, TypeVar
 
+import pytest
 from pydantic import BaseModel, ConfigDict, SecretStr
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypeAliasType
 
 import hookop
 from hookop.testing import call
@@ -41,3 +44,24 @@ def test_a_dataclass_is_written_under_the_aliases_that_it_is_read_by():
         patch["spec"] = Pool(spec.max_size + 1)
 
     assert call(grow, spec={"maxSize": 4}).body["spec"] == {"maxSize": 5}
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Sized(Generic[T]):
+    size: T
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [Optional["Sized"], "'Sized'", TypeAliasType("Alias", Sized | None), NewType("New", Sized), Sized[int] | None],
+    ids=str,
+)
+def test_a_model_is_found_however_the_annotation_names_it(annotation):
+    @hookop.on.change("widgets")
+    def before(old: annotation):
+        return old.size
+
+    assert call(before, spec={"size": 2}, old={"size": 1}).result == 1
