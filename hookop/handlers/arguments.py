@@ -85,12 +85,12 @@ class Arguments:
         if self.target and self.target.unconverted and not _WITH_THE_SPEC.isdisjoint(given):
             raise InvalidSpecError(self.target.unconverted)
         if signature.parsers or self.spec_parser:
-            for name, parser in {
-                "spec": self.spec_parser,
-                **(signature.parsers() if signature.parsers else {}),
-            }.items():
+            parsers = {"spec": self.spec_parser, **(signature.parsers() if signature.parsers else {})}
+            of_spec = {model for each in (self.spec_parser, parsers["spec"]) if each for model in each.models}
+            for name, parser in parsers.items():
                 if parser and name in given:
-                    given[name] = as_model(parser, name, given[name], whole=isinstance(self.own.get(name), Whole))
+                    whole = isinstance(self.own.get(name), Whole)
+                    given[name] = as_model(parser, name, given[name], whole=whole, of_spec=of_spec)
         return given
 
     def logger(self, **more: Any) -> logging.LoggerAdapter[logging.Logger]:

@@ -1,6 +1,6 @@
 """Arguments as the models that they are annotated with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from hookop.core.baseline import has_unknown
@@ -18,10 +18,14 @@ class InvalidSpecError(PermanentError):
     pass
 
 
-def as_model(parser: Parser, name: str, value: Any, *, whole: bool) -> Any:
-    """`whole`: `old` and `new` hold more than one field, and a model of the spec alone gets that."""
+def as_model(parser: Parser, name: str, value: Any, *, whole: bool, of_spec: Set[type]) -> Any:
+    """`whole`: `old` and `new` hold more than one field, and a model of the spec alone gets that.
+
+    `of_spec` are models that are known to be such, though they may have a field named `spec`.
+    """
     at = "metadata" if name == "meta" else name
-    if whole and value is not None and name in ("old", "new") and parser.models and not parser.has_field("spec"):
+    is_of_spec = parser.models and not (parser.has_field("spec") and of_spec.isdisjoint(parser.models))
+    if whole and value is not None and name in ("old", "new") and is_of_spec:
         value, at = value.get("spec") or {}, f"{name}.spec"
     try:
         if value is None or (name == "old" and has_unknown(value)):

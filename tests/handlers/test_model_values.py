@@ -65,3 +65,15 @@ def test_a_model_is_found_however_the_annotation_names_it(annotation):
         return old.size
 
     assert call(before, spec={"size": 2}, old={"size": 1}).result == 1
+
+
+def test_old_and_new_are_the_spec_though_the_kinds_model_has_a_field_of_that_name():
+    class Template(BaseModel):
+        replicas: int = 1
+        spec: dict[str, str] = {}
+
+    @hookop.on.change(hookop.kind("example.com", "Template", {"v1": Template}))
+    def scale(old: Template | None, new: Template):
+        return [old.replicas, new.replicas]
+
+    assert call(scale, spec={"replicas": 3}, old={"replicas": 2}).result == [2, 3]
