@@ -9,9 +9,9 @@ from pydantic.errors import PydanticUndefinedAnnotation
 from pydantic.json_schema import GenerateJsonSchema
 
 from hookop.core.documents import Object
-from hookop.models.parsing import MASK
+from hookop.models.defaults import can_be_default
 from hookop.models.rules import RULES, rules_of
-from hookop.models.structure import CLOSED, OPEN, InexpressibleError, as_stored
+from hookop.models.structure import CLOSED, MIXED, OPEN, InexpressibleError, as_stored
 from hookop.models.unions import union
 
 # Those that mean the same to both. To the API server, any other is just a string.
@@ -141,9 +141,8 @@ class _Translator:
 
     def _field(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
         schema = self.node(source, at, within)
-        if source.get("default") is None or MASK in str(source["default"]):  # a secret's is left to the model
-            return schema
-        return schema | {"default": as_stored(source["default"], schema)}
+        default = as_stored(source.get("default"), schema)
+        return schema | {"default": default} if default is not None and can_be_default(default, schema) else schema
 
     def _array(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
         sources = [*source.get("prefixItems", ()), *([source["items"]] if "items" in source else ())] or [{}]
@@ -186,7 +185,7 @@ def _keywords(source: Object, at: str) -> Object:
 
 
 def _finished(schema: Object) -> Object:
-    result = _without(schema, CLOSED)
+    result = _without(_without(schema, CLOSED), MIXED)
     if result.get("nullable") and "enum" in result:  # null is held against an enum, but not against what is nested
         result["allOf"] = [*result.get("allOf", ()), {"enum": result.pop("enum")}]
     for key in result.keys() & {"items", "additionalProperties"}:

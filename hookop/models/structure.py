@@ -9,6 +9,9 @@ INT_OR_STRING = "x-kubernetes-int-or-string"
 CLOSED = "closed"
 """Only while a schema is made: its model forbids other fields."""
 
+MIXED = "mixed"
+"""Only while a schema is made: it stands for several models."""
+
 CHECKS = (
     *("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "pattern", "format", "enum"),

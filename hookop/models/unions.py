@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hookop.core.documents import Object
 from hookop.models.rules import RULES
-from hookop.models.structure import CHECKS, CLOSED, INT_OR_STRING, OPEN, InexpressibleError
+from hookop.models.structure import CHECKS, CLOSED, INT_OR_STRING, MIXED, OPEN, InexpressibleError
 
 _SCALARS = ("string", "integer", "number", "boolean")
 
@@ -86,7 +86,9 @@ def _common(choices: Sequence[Object], at: str) -> Object:
         for name, schema in each["properties"].items():
             fields.setdefault(name, []).append({key: value for key, value in schema.items() if key != "default"})
     properties = {name: _shared(schemas, f"{at}.{name}") for name, schemas in fields.items()}
-    return {"type": "object", "properties": properties} | ({OPEN: True} if any(OPEN in c for c in choices) else {})
+    return {"type": "object", "properties": properties, MIXED: True} | (
+        {OPEN: True} if any(OPEN in c for c in choices) else {}
+    )
 
 
 def _shared(schemas: Sequence[Object], at: str) -> Object:

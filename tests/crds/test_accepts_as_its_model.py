@@ -1,8 +1,10 @@
 """On the real API server, a generated CRD accepts what its model accepts and refuses what it refuses."""
 
+import datetime
 import json
 import os
 from collections import Counter
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -75,3 +77,27 @@ def test_a_crd_that_is_looser_or_stricter_than_its_model_is_found_out(cluster, g
     cluster.apply(crd)
     found = list(disagreements(cluster, kind, [{"size": size} for size in (0, 1, 6)], Counter()))
     assert len(found) == 2 and "the model refuses" in found[0] and "is refused" in found[1]
+
+
+class Cat(pydantic.BaseModel):
+    says: Literal["meow"] = "meow"
+
+
+class Dog(pydantic.BaseModel):
+    says: Literal["woof"] = "woof"
+
+
+def test_a_default_that_a_crd_cannot_hold_is_left_to_the_model(cluster, group):
+    class Spec(pydantic.BaseModel):
+        name: str = pydantic.Field("", min_length=1)
+        zone: str = pydantic.Field("", pattern="^[a-z]+$")
+        port: int = pydantic.Field(0, gt=0)
+        hosts: list[str] = pydantic.Field([], min_length=1)
+        timeout: datetime.timedelta = 300
+        since: datetime.datetime = datetime.datetime.min
+        tagged: Annotated[Cat | Dog, pydantic.Field(discriminator="says")] = Dog()
+        untagged: list[Cat | Dog] = [Dog()]
+        fitting: str = pydantic.Field("a", pattern="^[a-z]+$")
+
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": Spec}))
+    assert cluster.create(kind, "x")["spec"] == {"fitting": "a"}
