@@ -27,6 +27,13 @@ _SAME = (
     "maxProperties",
     "description",
 )
+_LIMITS = {
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 # Look-around and back references, outside an escape.
 _NOT_IN_RE2 = re.compile(r"(?<!\\)(?:\\\\)*(\(\?(?:<?[=!]|P=|>)|\\[1-9Z])")
@@ -66,6 +73,10 @@ class _Generator(GenerateJsonSchema):
         inline = "".join(letter for letter, flag in (("i", re.I), ("m", re.M), ("s", re.S)) if flags & flag)
         return result | {"pattern": f"(?{inline}){result['pattern']}"} if inline else result
 
+    def datetime_schema(self, schema: Any) -> Object:
+        is_naive = schema.get("tz_constraint") == "naive"  # which the format would refuse
+        return {"type": "string"} if is_naive else super().datetime_schema(schema)
+
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Object:
         return {_PROBLEM: "a type that JSON does not have"}
 
@@ -104,7 +115,7 @@ class _Translator:
             raise InexpressibleError(at, "a value that can only be null")
         else:
             shape = {"type": source["type"]} if "type" in source else {OPEN: True, "nullable": True}
-        own = _keywords(source, at)
+        own = _keywords(_respelt(source, shape.get("type")), at)
         return shape | own | ({RULES: [*shape[RULES], *own[RULES]]} if RULES in shape and RULES in own else {})
 
     def _choice(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
@@ -149,7 +160,11 @@ class _Translator:
         items, *others = (self.node(each, f"{at}[]", within) for each in sources)
         if any(each != items for each in others):
             raise InexpressibleError(at, "a tuple of several types", "Use a model.")
-        is_set = source.get("uniqueItems") and items.get("type") not in (None, "object", "array")
+        is_set = (
+            source.get("uniqueItems")
+            and items.get("type") not in (None, "object", "array")
+            and not items.get("nullable")
+        )
         return {"type": "array", "items": items} | ({"x-kubernetes-list-type": "set"} if is_set else {})
 
 
@@ -166,10 +181,19 @@ def _choices(source: Object, at: str) -> Iterator[Object]:
     yield from ({"type": name, "enum": values} for name, values in by_type.items())
 
 
+def _respelt(source: Object, type_: str | None) -> Object:
+    """On a union or after a validator, pydantic leaves a limit under its own name, or under that for a string."""
+    size = {"array": "Items", "object": "Properties"}.get(type_ or "", "Length")
+    names = _LIMITS | {"minLength": f"min{size}", "maxLength": f"max{size}"}
+    return {names.get(key, key): value for key, value in source.items()}
+
+
 def _keywords(source: Object, at: str) -> Object:
     own = {key: value for key, value in source.items() if key in _SAME or key.startswith("x-kubernetes-")}
     for bound, exclusive, tighter in (("minimum", "exclusiveMinimum", max), ("maximum", "exclusiveMaximum", min)):
-        if given := [source[key] for key in (bound, exclusive) if key in source]:
+        # The API server holds a bound as a float, and one that rounds to 2**63 overflows and refuses every integer.
+        limits = (source.get(key) for key in (bound, exclusive))
+        if given := [each for each in limits if isinstance(each, int | float) and abs(float(each)) < 2**63]:
             own[bound] = tighter(given)
             own |= {exclusive: True} if source.get(exclusive) == own[bound] else {}
     if pattern := source.get("pattern"):

@@ -101,3 +101,20 @@ def test_a_default_that_a_crd_cannot_hold_is_left_to_the_model(cluster, group):
 
     cluster.apply(kind := hookop.kind(group, "Case", {"v1": Spec}))
     assert cluster.create(kind, "x")["spec"] == {"fitting": "a"}
+
+
+def test_limits_hold_on_unions_after_validators_and_at_the_edges(cluster, group):
+    unchanged = pydantic.AfterValidator(lambda value: value)
+
+    class Spec(pydantic.BaseModel):
+        either: int | float = pydantic.Field(1, gt=0)
+        checked: Annotated[int, unchanged, pydantic.Field(le=5)] = 1
+        few: Annotated[list[int] | None, unchanged, pydantic.Field(max_length=1)] = None
+        wide: int = pydantic.Field(1, le=2**63 - 1)
+        local: pydantic.NaiveDatetime | None = None
+        sparse: set[str | None] = set()
+
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": Spec}))
+    good = {"either": 0.5, "checked": 5, "few": [1], "wide": 5, "local": "2030-01-02T03:04:05", "sparse": [None]}
+    specs = [good, {"either": 0}, {"checked": 6}, {"few": [1, 2]}]
+    assert list(disagreements(cluster, kind, specs, Counter())) == []
