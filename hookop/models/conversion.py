@@ -108,6 +108,8 @@ class Converter:
         model, parser = self.definition.models[step.target], self.definition.parsers[step.target]
         if isinstance(returned, Mapping):
             whole = written = _ANYTHING.dump(returned)
+            if found := next(_misspelt(whole, self._schema(step.target), "spec"), None):
+                raise PermanentError(f"{step.name} returned {found[0]}, which {step.target} spells {found[1]}")
         elif isinstance(returned, model):
             whole, written = parser.dump(returned), parser.dump(returned, only_set=True)
         else:
@@ -194,6 +196,24 @@ def _has_room(body: Object, originals: Mapping[str, Original]) -> bool:
             annotation_bytes(annotations_of(body) | {converted.KEY: str(Originals(originals))}) <= MAX_ANNOTATION_BYTES
         )
     return False
+
+
+def _misspelt(value: Any, schema: Object, at: str) -> Iterator[tuple[str, str]]:
+    """Fields under their Python names, with their aliases. They would be dropped, and get their defaults."""
+    for item in value if isinstance(value, list) else ():
+        yield from _misspelt(item, schema.get("items", {}), f"{at}[]")
+    if isinstance(value, dict):
+        fields = schema.get("properties", {})
+        missing = {_bare(name): name for name in fields if name not in value}
+        for key, inner in value.items():
+            if key not in fields and _bare(key) in missing:
+                yield f"{at}.{key}", missing[_bare(key)]
+            own = fields.get(key)
+            yield from _misspelt(inner, own or schema.get("additionalProperties", {}), f"{at}.{key if own else '*'}")
+
+
+def _bare(name: str) -> str:
+    return name.replace("_", "").replace("-", "").lower()
 
 
 def _without_nulls(value: Any) -> Any:

@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 import hookop
 from hookop.core import converted
@@ -143,3 +143,19 @@ def test_a_set_is_converted_to_the_same_list_in_every_process(registry):
     hookop.on.convert(kind, "v2", "v1")(lambda spec: Old(zones="".join(sorted(spec.zones))))
     result = converters(registry)["disks.example.com"].object(body("v1", {"zones": zones}), "v2")
     assert result == body("v2", {"zones": list(zones)})
+
+
+def test_a_dict_with_a_field_under_its_python_name_is_an_error_and_not_the_default(registry):
+    class Old(BaseModel):
+        max_size: int = Field(1, alias="maxSize")
+
+    class New(Old):
+        replicas: int = 1
+
+    kind = hookop.kind("example.com", "Disk", {"v1": Old, "v2": New})
+    hookop.on.convert(kind, "v1", "v2")(lambda spec: spec.model_dump())
+    hookop.on.convert(kind, "v2", "v1")(lambda spec: spec.model_dump(by_alias=True))
+    convert = converters(registry)["disks.example.com"].object
+    why = converted.why_unconverted(convert(body("v1", {"maxSize": 5}), "v2"))
+    assert "returned spec.max_size, which v2 spells maxSize" in why
+    assert convert(body("v2", {"maxSize": 5, "replicas": 1}), "v1")["spec"] == {"maxSize": 5}
