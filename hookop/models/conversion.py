@@ -16,7 +16,7 @@ from hookop.core.progress import shortened
 from hookop.core.redaction import redacted_paths, scrubbed, secret_texts
 from hookop.errors import DeclarationError, PermanentError
 from hookop.models.definition import Definition
-from hookop.models.parsing import MisfitError, Parser, problems
+from hookop.models.parsing import MisfitError, Parser, problems, without_nulls
 from hookop.models.structure import as_stored
 
 Kept = dict[str, Original]
@@ -115,11 +115,7 @@ class Converter:
         else:
             raise PermanentError(f"{step.name} must return a {model.__name__} or a dict, not {type(returned).__name__}")
         # As short as someone would have written it, where that says the same.
-        for short in (_without_nulls(written), written):
-            with contextlib.suppress(MisfitError):
-                if short == whole or parser.dump(parser.parse(short, "")) == parser.dump(parser.parse(whole, "")):
-                    return short
-        return whole
+        return next((short for short in (without_nulls(written), written) if parser.reads_alike(short, whole)), whole)
 
     def _keeping(self, spec: Object, source: str, target: str, kept: Mapping[str, Original]) -> tuple[Object, Kept]:
         """The result, and the spec at each version on the way to which the functions would not lead back exactly."""
@@ -214,12 +210,6 @@ def _misspelt(value: Any, schema: Object, at: str) -> Iterator[tuple[str, str]]:
 
 def _bare(name: str) -> str:
     return name.replace("_", "").replace("-", "").lower()
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _edited_alike(original: Any, before: Any, after: Any) -> Any:

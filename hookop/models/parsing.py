@@ -66,6 +66,12 @@ class Parser:
     def dump(self, value: Any, *, only_set: bool = False, reveal: bool = True) -> Any:
         return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=reveal)
 
+    def reads_alike(self, one: Any, other: Any) -> bool:
+        try:
+            return bool(one == other or self.dump(self.parse(one, "")) == self.dump(self.parse(other, "")))
+        except MisfitError:
+            return False
+
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
         from pydantic import TypeAdapter
@@ -133,3 +139,9 @@ def _mended(plain: Any, rich: Any, reveal: bool) -> Any:
 
 def _order(item: Any) -> tuple[float, str]:
     return item if isinstance(item, int | float) else 0, str(item)
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value

@@ -6,29 +6,35 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hookop.children.declarations import without_string_data
-from hookop.core.documents import Object, merged
+from hookop.core.documents import Object
 from hookop.core.resources import Resource
 from hookop.errors import PermanentError
 from hookop.handlers.manifests import as_dict
 from hookop.handlers.patches import result_patch
 from hookop.models.definition import Definition
-from hookop.models.parsing import Parser, is_model
+from hookop.models.parsing import Parser, is_model, without_nulls
 from hookop.models.structure import as_stored
 from hookop.testing.call_options import CallOptions
 
-_ANYTHING = Parser(Any)
 _NOT_IN_SCHEMAS = ("apiVersion", "kind", "metadata")
 
 
 def plain(value: object, what: str) -> Object:
     """A copy of a mapping or a model, as JSON."""
     try:
-        found = merged({}, _ANYTHING.dump(value)) if is_model(type(value)) else result_patch("", value)["status"][""]
+        found = _of_model(value) if is_model(type(value)) else result_patch("", value)["status"][""]
     except (PermanentError, KeyError, ValueError) as error:
         raise TypeError(f"{what} must be JSON or a model: {str(error).rpartition('JSON: ')[2]}") from None
     if not isinstance(found, dict):
         raise TypeError(f"{what} must be a mapping or a model, not {type(value).__name__}.")
     return found
+
+
+def _of_model(model: object) -> Any:
+    """Without nulls, unless one says something, as in place of another default."""
+    parser = Parser(type(model))
+    whole = parser.dump(model)
+    return short if parser.reads_alike(short := without_nulls(whole), whole) else whole
 
 
 def manifests(given: Iterable[object], what: str, kinds: Iterable[Resource]) -> list[Object]:

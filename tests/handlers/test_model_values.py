@@ -77,3 +77,14 @@ def test_old_and_new_are_the_spec_though_the_kinds_model_has_a_field_of_that_nam
         return [old.replicas, new.replicas]
 
     assert call(scale, spec={"replicas": 3}, old={"replicas": 2}).result == [2, 3]
+
+
+def test_a_test_can_give_none_for_a_field_that_has_another_default():
+    class Quota(BaseModel):
+        limit: int | None = 5
+
+    @hookop.on.change(hookop.kind("example.com", "Quota", {"v1": Quota}))
+    def is_unlimited(spec):
+        return spec.limit is None
+
+    assert call(is_unlimited, spec=Quota(limit=None)).result is True
