@@ -158,7 +158,7 @@ def test_the_same_handlers_do_the_same_on_a_real_api_server(cluster, registry, r
     cluster.create(crate, "c", spec=(first := {"size": 1, "note": None, "x": 1}), metadata={"labels": {"a": "b"}})
     compare(first)
     cluster.patch(crate, "c", spec={"size": 3})
-    compare({"size": 3}, old=first)
+    compare({"size": 3, "note": None}, old=first)
     with pytest.raises(ApiError) as refused:
         cluster.patch(crate, "c", spec={"size": 2})
     error = call(never_shrink, spec={"size": 2}, old={"size": 3}, raises=False).error
