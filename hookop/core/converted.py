@@ -47,9 +47,10 @@ class Originals:
         except (ValueError, TypeError, LookupError, AttributeError):
             return cls()
 
-    def behind_placeholder(self, spec: object) -> tuple[str, Original] | None:
-        """With its version. An edit of a placeholder makes it the real spec."""
-        return next(((v, each) for v, each in self.by_version.items() if each.error and each.stands_for(spec)), None)
+    def behind_placeholder(self, version: str) -> tuple[str, Original] | None:
+        """With its own version. No edit ends a placeholder: a new default or a `kubectl scale` would pass for one."""
+        failed = ((key, each) for key, each in self.by_version.items() if each.error)
+        return next(((key, each) for key, each in failed if key != version or each.spec is None), None)
 
     def __str__(self) -> str:
         entries = {v: {"spec": e.spec, "shown": e.shown, **present(error=e.error)} for v, e in self.by_version.items()}
@@ -64,9 +65,10 @@ def why_unconverted(body: Object) -> str | None:
     """None unless its spec is a placeholder."""
     if KEY not in (body["metadata"].get("annotations") or ()):
         return None
-    if not (found := Originals.on(body).behind_placeholder(body.get("spec"))):
+    if not (found := Originals.on(body).behind_placeholder(str(body.get("apiVersion")).rpartition("/")[2])):
         return None
-    return f"its spec cannot be converted from {found[0]}, and can be corrected at that version: {found[1].error}"
+    remedy = f"Correct it at {found[0]}, or give it a whole spec and remove the annotation {KEY}"
+    return f"its spec cannot be converted from {found[0]}: {str(found[1].error).removesuffix('.')}. {remedy}"
 
 
 def _original(found: Object) -> Original:

@@ -64,7 +64,7 @@ class Converter:
             return body
         originals = Originals.on(body)
         kept = {version: each for version, each in originals.by_version.items() if not each.error}
-        if (found := originals.behind_placeholder(spec)) and found[0] in self.definition.models:
+        if (found := originals.behind_placeholder(source)) and found[0] in self.definition.models:
             source, spec = found[0], found[1].spec
             if spec is None:
                 return self._with_placeholder(body, target, {}, source, None, found[1].error or "")

@@ -181,7 +181,8 @@ def test_a_stored_object_that_no_longer_fits_fails_no_list_and_is_left_as_it_is(
     cluster.patch(stable, "bad", metadata={"labels": {"seen": "yes"}})
     assert cluster.get(alpha, "bad")["spec"] == {"size": "huge"}
     cluster.patch(alpha, "bad", spec={"size": "4Gi"})
-    cluster.patch(stable, "worse", spec={"storage": {"mebibytes": 7}})
+    accepted = {"annotations": {converted.KEY: None}}
+    cluster.patch(stable, "worse", spec={"storage": {"mebibytes": 7}}, metadata=accepted)
     assert [settled(cluster, stable, name)["status"]["provision"] for name in ("bad", "worse")] == [4096, 7]
 
 

@@ -75,13 +75,14 @@ def test_an_edit_at_a_version_that_lacks_a_field_keeps_that_field(converter):
         ("1Gi", lambda spec: exit(), "raised SystemExit"),
     ],
 )
-def test_what_cannot_be_converted_gets_a_placeholder_until_that_is_edited(converter, size, up, why):
+def test_what_cannot_be_converted_gets_a_placeholder_that_no_edit_makes_real(converter, size, up, why):
     convert = converter(**({"up": up} if up else {})).object
     shown = convert(body("v1alpha1", {"size": size}), "v1")
     assert shown["spec"] == {"replicas": 1} and why in converted.why_unconverted(shown)
     assert convert(shown, "v1alpha1") == body("v1alpha1", {"size": size})
-    mended = shown | {"spec": TWO_GIB}
-    assert converted.why_unconverted(mended) is None and convert(mended, "v1alpha1")["spec"] == {"size": "2048Mi"}
+    scaled = shown | {"spec": {"replicas": 3}}
+    assert converted.why_unconverted(scaled) and convert(scaled, "v1alpha1")["spec"] == {"size": size}
+    assert converted.why_unconverted(shown | {"apiVersion": "example.com/v1alpha1"}) is None
 
 
 def test_the_reason_quotes_no_redacted_value(converter):
