@@ -1,6 +1,6 @@
-"""A script that cleans up after a control plane whose owner was killed.
+"""A script that cleans up after programs whose owner was killed.
 
-It reads `+PID` and `-PID` lines. When its input closes, it kills what is left and removes the folder.
+It reads `+PID` and `-PID` lines. When its input closes, it kills the groups of those left and removes the folder.
 """
 
 import contextlib
@@ -14,6 +14,6 @@ if __name__ == "__main__":
     for line in sys.stdin:
         (alive.add if line[0] == "+" else alive.discard)(int(line[1:]))
     for pid in alive:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
     shutil.rmtree(sys.argv[1], ignore_errors=True)

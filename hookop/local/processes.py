@@ -1,12 +1,16 @@
 """Programs that never outlive the process that started them."""
 
+import contextlib
+import os
 import random
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 # Below the range from which outgoing connections take their ports, so none takes ours before it is bound.
 _PORTS = range(20_000, 32_000)
@@ -27,14 +31,19 @@ class Processes:
 
     def start(self, name: str, command: Sequence[str | Path]) -> None:
         with (self.folder / f"{name}.log").open("ab") as output:
-            process = self._running[name] = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-            )
+            self.spawn(name, command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def spawn(self, name: str, command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+        """With this process's standard streams, unless Popen's `options` name others."""
+        process = self._running[name] = subprocess.Popen(command, start_new_session=True, **options)
         self._tell(f"+{process.pid}")
+        return process
 
     def stop(self, name: str) -> None:
+        """Kill it and whatever it has started. The control plane's data is thrown away, or safe in etcd."""
         if process := self._running.pop(name, None):
-            process.kill()  # its data is thrown away, or safe in etcd
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS's answer for a group of zombies
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             self._tell(f"-{process.pid}")
 
