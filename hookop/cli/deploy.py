@@ -13,11 +13,10 @@ import typer
 from typer import Argument, Option
 
 from hookop.cli import flags
-from hookop.cli.run import load_handlers
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.errors import OperatorError
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.loader import load
+from hookop.handlers.loader import load, load_handlers
 from hookop.handlers.registry import declared, definitions, get_default_registry
 from hookop.logs import printable
 from hookop.models.definition import CONVERT_PATH
@@ -67,6 +66,7 @@ def manifests(
     modules: flags.Modules = None,
     namespaces: flags.Namespaces = None,
     name: flags.Name = DEFAULT_NAME,
+    image: Annotated[str | None, Option(metavar="REPOSITORY[:TAG]", help="The operator's image.")] = None,
     kopf: Annotated[bool, Option("--kopf", help="The handlers are written for kopf.")] = False,
     offline: Annotated[bool, Option("--offline", help="Ask no cluster: take each kind as it is spelt.")] = False,
     kubeconfig: flags.Kubeconfig = None,
@@ -140,6 +140,7 @@ def manifests(
     handlers = {"files": list(_as_in_the_image(files or [])), "modules": modules or []}
     values = {
         "operatorName": name,
+        **({} if image is None else {"image": _image(image)}),
         "handlers": {**handlers, "kopf": True} if kopf else handlers,
         "namespaces": namespaces or [],
         "rbac": rules.values(),
@@ -216,6 +217,15 @@ def _as_in_the_image(files: list[Path]) -> Iterator[str]:
     for file in files:
         relative = Path(os.path.relpath(file))
         yield file.name if ".." in relative.parts else relative.as_posix()
+
+
+def _image(reference: str) -> dict[str, str]:
+    repository = r"(?P<repository>([-.\w]+(:\d+)?/)?[a-z0-9][-._/a-z0-9]*)"
+    if not (
+        found := re.fullmatch(repository + r"(:(?P<tag>\w[-.\w]*))?(@(?P<digest>sha256:[0-9a-f]{64}))?", reference)
+    ):
+        raise OperatorError(f"--image takes REPOSITORY[:TAG][@DIGEST], in lower case, not {reference!r}.")
+    return {key: value for key, value in found.groupdict().items() if value}
 
 
 def _secret_key(flag: str, value: str, key: str) -> tuple[str, str, str]:

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from hookop.cli.run import RunFlags, load_handlers
+from hookop.cli.run import RunFlags
 from hookop.compat import aliasing, embedding
 from hookop.compat.flags import PARAMETERS, Flags, command
+from hookop.handlers.loader import load_handlers
 from hookop.manager.signals import exit_despite_threads, run_until_signalled
 
 
