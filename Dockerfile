@@ -3,10 +3,13 @@ ARG PYTHON_VERSION=3.13
 
 FROM python:${PYTHON_VERSION}-slim AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md Dockerfile ./
+COPY charts charts
 COPY hookop hookop
+# Only `hookop dev` needs py-rattler and watchfiles.
 RUN python -m venv /opt/hookop \
-    && /opt/hookop/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/hookop/bin/pip install --no-cache-dir --constraint constraints.txt . \
+    && /opt/hookop/bin/pip uninstall --yes py-rattler watchfiles
 
 FROM python:${PYTHON_VERSION}-slim
 COPY --from=build /opt/hookop /opt/hookop

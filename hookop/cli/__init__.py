@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import hookop
-from hookop.cli import deploy, run, status
+from hookop.cli import deploy, dev, new, run, shipped, status
 from hookop.errors import OperatorError
 from hookop.logs import printable
 from hookop.manager.signals import exit_despite_threads
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _module in (run, status, deploy):
+for _module in (new, dev, run, status, deploy, shipped):
     app.add_typer(_module.commands)
 
 
@@ -35,6 +35,8 @@ def main() -> None:
             from hookop.cli import kopf
 
             kopf.app(sys.argv[2:], prog_name="hookop run")
+        elif sys.argv[1:2] == ["kubectl"] and sys.argv[2:] != ["--help"]:
+            dev.kubectl(sys.argv[2:])  # past the parser, which would drop a `--`
         else:
             app(prog_name="hookop")
     except OperatorError as error:

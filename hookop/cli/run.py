@@ -1,11 +1,6 @@
-"""`hookop run`, `serve`, `watch` and `dev`."""
+"""`hookop run`, `serve` and `watch`."""
 
-import asyncio
-import os
-import shlex
-import shutil
-import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,11 +11,8 @@ from typer import Option
 from hookop import logs
 from hookop.cli import flags
 from hookop.core.annotations import DEFAULT_NAME
-from hookop.core.documents import Object
 from hookop.errors import OperatorError
-from hookop.handlers import registry as registries
-from hookop.handlers.loader import load
-from hookop.handlers.registry import OperatorRegistry
+from hookop.handlers.loader import load_handlers
 from hookop.manager.signals import exit_despite_threads, run_until_signalled
 from hookop.options import DEFAULT_LEASE_DURATION, DEFAULT_LISTEN, FailurePolicy, Options
 
@@ -117,79 +109,3 @@ def watch(
     remote = RemoteReconciler(reconcile_url, reconcile_token_file, reconcile_ca_file, reconcile_timeout)
     given.configure_logs()
     run_until_signalled(partial(run_watch, remote, given.options()))
-
-
-@commands.command()
-def dev(
-    files: flags.Files = None,
-    modules: flags.Modules = None,
-    apply: Annotated[list[Path] | None, Option(metavar="YAML", help="A file or a folder to apply.")] = None,
-    name: flags.Name = DEFAULT_NAME,
-    listen: flags.Listen = "127.0.0.1:0",
-    no_webhook: flags.NoWebhook = False,
-    verbose: flags.Verbose = False,
-    quiet: flags.Quiet = False,
-    log_format: flags.Format = logs.LogFormat.PLAIN,
-) -> None:
-    """Run an operator against a throwaway etcd and kube-apiserver on this machine."""
-    from hookop.kube.apply import apply_manifests
-    from hookop.kube.client import Client
-    from hookop.kube.credentials import DefaultLogin
-    from hookop.kube.manifests import read_manifests
-    from hookop.local.control_plane import ControlPlane
-    from hookop.manager.manager import Manager
-
-    logs.configure(verbose=verbose, quiet=quiet, log_format=log_format)
-    options = Options(name=name, standalone=True, listen=listen, local_webhook=not no_webhook)
-    manifests = [manifest for path in apply or () for manifest in read_manifests(path)]
-    print("Starting etcd and kube-apiserver...", file=sys.stderr)
-    with ControlPlane() as plane:
-        # Before the import: handlers' own clients must find this cluster, never the user's real one.
-        os.environ["KUBECONFIG"] = kubeconfig = str(plane.kubeconfig)
-        operator = Manager(load_handlers(files, modules), replace(options, kubeconfig=kubeconfig))
-        print(f"\nIn another terminal:\n\n    export KUBECONFIG={shlex.quote(kubeconfig)}")
-        if not shutil.which("kubectl"):
-            print(f"    alias kubectl={shlex.quote(str(plane.binaries / 'kubectl'))}")
-        print("\nCtrl-C stops the cluster and deletes its data.\n", flush=True)
-
-        async def apply_all(some: list[Object]) -> None:
-            async with Client(DefaultLogin(kubeconfig)) as client:
-                await apply_manifests(client, some, "default")
-
-        async def greet(custom: list[Object]) -> None:
-            while operator.process is None:  # noqa: ASYNC110 - once, for a few milliseconds
-                await asyncio.sleep(0.02)
-            # In the fragment, which a browser sends to no server. The token dies with this cluster.
-            print(f"Status page: {operator.process.https.url}/#token={plane.token}", flush=True)
-            print("(Its certificate is self-signed, so your browser will ask.)\n", flush=True)
-            await operator.ready.wait()
-            await apply_all(custom)
-
-        async def work(stop: asyncio.Event) -> None:
-            # Custom objects wait for the webhook, so that they are created as they would be in a real cluster.
-            defined = [each.get("spec") or {} for each in manifests if each["kind"] == "CustomResourceDefinition"]
-            groups = {spec.get("group") for spec in defined}
-            custom = [each for each in manifests if each["apiVersion"].partition("/")[0] in groups]
-            await apply_all([each for each in manifests if each not in custom])
-            running = asyncio.create_task(operator.run(stop))
-            greeting = asyncio.create_task(greet(custom))
-            await asyncio.wait([running, greeting], return_when=asyncio.FIRST_COMPLETED)
-            if not greeting.cancel() and greeting.exception():
-                stop.set()
-                await running
-                greeting.result()
-            await running
-
-        run_until_signalled(work)
-    exit_despite_threads(0)
-
-
-def load_handlers(files: list[Path] | None, modules: list[str] | None) -> OperatorRegistry:
-    if not files and not modules:
-        raise OperatorError("Name a file with handlers, or a module with -m.")
-    load(files or (), modules or ())
-    registry = registries.get_default_registry()
-    registries.check(registry)
-    if not registries.declared(registry):
-        raise OperatorError(f"No handler is declared in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")
-    return registry

@@ -44,6 +44,7 @@ Namespace = Annotated[str | None, Option("--namespace", "-n", help="Instead of t
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
 ThenWait = Annotated[bool, Option("--wait", help="Then do as `hookop wait` does.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait, as in 90s or 1h30m.")]
+Dev = Annotated[bool, Option("--dev", help="Use the cluster of a running `hookop dev`.")]
 Server = Annotated[str | None, Option(metavar="URL", help="The operator's address.", rich_help_panel=_REST)]
 Token = Annotated[str | None, Option(envvar="HOOKOP_TOKEN", help="A Kubernetes token.", rich_help_panel=_REST)]
 Authority = Annotated[
@@ -61,6 +62,7 @@ class _Where:
     name: flags.Name = DEFAULT_NAME
     kubeconfig: flags.Kubeconfig = None
     context: flags.Context = None
+    dev: Dev = False
     server: Server = None
     token: Token = None
     authority: Authority = None
@@ -68,6 +70,7 @@ class _Where:
 
     def run(self, words: list[str], work: Callable[["Selection"], Awaitable[int]]) -> None:
         from hookop.cli.status_commands import Selection
+        from hookop.dev.clusters import find_cluster
         from hookop.kube.credentials import DefaultLogin
         from hookop.status.clients import FromCluster, FromServer
 
@@ -75,13 +78,16 @@ class _Where:
             raise OperatorError("Give --namespace or --all-namespaces, not both.")
         if self.server and (self.kubeconfig or self.context):
             raise OperatorError("--server goes with neither --kubeconfig nor --context.")
+        if self.dev and (self.server or self.kubeconfig or self.context):
+            raise OperatorError("--dev goes with none of --server, --kubeconfig and --context.")
         identity = Identity(Options(name=self.name).name)
+        kubeconfig = find_cluster().kubeconfig if self.dev else self.kubeconfig
 
         async def main() -> int:
             if self.server:
                 opened = FromServer.opened(self.server, self.token, self.authority, self.insecure)
             else:
-                opened = FromCluster.opened(DefaultLogin(self.kubeconfig, self.context), identity)
+                opened = FromCluster.opened(DefaultLogin(kubeconfig, self.context), identity)
             async with opened as source:
                 namespace = None if self.all_namespaces else self.namespace or source.namespace
                 return await work(Selection(source, words, namespace))

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import importlib.util
 import os
 import subprocess
 import sys
@@ -33,6 +34,10 @@ def installed(name: str, *packages: str) -> Path:
     with (cache / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test runs arrive together
         if not done.exists():
+            if not importlib.util.find_spec("rattler"):
+                raise OperatorError(
+                    f"Installing {name} needs py-rattler, which hookop's image leaves out: pip install py-rattler"
+                )
             print(f"Installing {', '.join(packages)} from conda-forge into {prefix}, once.", file=sys.stderr)
             # In a process of its own, which gives the solver's memory back.
             if subprocess.run([sys.executable, "-P", "-m", __name__, prefix, *packages], check=False).returncode:
