@@ -1,10 +1,12 @@
 """What a newcomer does first."""
 
+import io
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -32,7 +34,9 @@ def test_the_demo_ends_with_every_handler_caught_up():
 
 
 @pytest.mark.parametrize(("source", "ending"), [("wheel", signal.SIGINT), ("git", signal.SIGKILL)])
-def test_installed_outside_the_checkout_dev_runs_an_example_and_leaves_nothing(tmp_path, spawn, source, ending):
+def test_installed_outside_the_checkout_dev_runs_an_example_and_leaves_nothing(
+    tmp_path, spawn, monkeypatch, source, ending
+):
     uv, venv = Path(sys.executable).with_name("uv"), tmp_path / "venv"
     if source == "wheel":
         run(uv, "build", "--system-certs", "--wheel", "--out-dir", tmp_path, ROOT)
@@ -41,19 +45,42 @@ def test_installed_outside_the_checkout_dev_runs_an_example_and_leaves_nothing(t
         requirement = f"git+{ROOT.as_uri()}"
     run(uv, "venv", "--python", sys.executable, venv)
     run(uv, "pip", "install", "--system-certs", "--python", venv, "-c", ROOT / "constraints.txt", requirement)
-    folder = shutil.copytree(ROOT / "examples/databases", tmp_path / "example")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    hookop = venv / "bin/hookop"
+    if source == "wheel":
+        *_, cd, command = re.findall(r"^    ((?:cd|hookop dev) .*)", run(hookop, "new", "database", cwd=tmp_path), re.M)
+        folder, arguments = tmp_path / cd.split()[1], command.split()[1:]
+        name, result = "sample", {"members": ["member-0", "member-1"]}
+        check_what_is_shipped(hookop, venv)
+    else:
+        folder, arguments = shutil.copytree(ROOT / "examples/databases", tmp_path / "example"), DEV
+        name, result = "orders", {"size": 2}
 
-    dev = spawn(*DEV, command=[venv / "bin/hookop"], cwd=folder, env={"PYTHONPATH": ""}).wait_ready()
+    dev = spawn(*arguments, command=[hookop], cwd=folder).wait_ready()
     kubeconfig = Path(re.search(r"export KUBECONFIG=(\S+)", dev.log)[1])
     with Cluster(kubeconfig) as cluster:
-        assert cluster.wait_converged("databases", "orders")["metadata"]["annotations"]["hookop.dev/seq"] == "1"
-        cluster.patch("databases", "orders", spec={"size": 2})
-        assert cluster.wait_converged("databases", "orders")["status"] == {"provision": {"size": 2}}
+        assert cluster.wait_converged("databases", name)["metadata"]["annotations"]["hookop.dev/seq"] == "1"
+        cluster.patch("databases", name, spec={"size": 2})
+        assert cluster.wait_converged("databases", name)["status"]["provision"] == result
     assert len(processes_naming(str(kubeconfig.parent))) >= 3
 
     dev.process.send_signal(ending)
     assert dev.process.wait(120) == (0 if ending == signal.SIGINT else -ending)
     wait_until(lambda: not processes_naming(str(kubeconfig.parent)) and not kubeconfig.parent.exists(), "a clean exit")
+    wait_until(lambda: not processes_naming(str(venv)), "the operator's processes to end")
+
+
+def check_what_is_shipped(hookop, venv):
+    """The chart and the image's sources are the checkout's, which tests/deploy installs and replays."""
+    chart = Path(run(hookop, "chart").strip())
+    assert chart.is_relative_to(venv)
+    run("diff", "-r", chart, ROOT / "charts/hookop")
+    context = subprocess.run([hookop, "image-context"], capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(context)) as archive:
+        files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
+    assert {name.partition("/")[0] for name in files} == set(re.findall("!(.*)", (ROOT / ".dockerignore").read_text()))
+    assert [name for name, content in files.items() if content != (ROOT / name).read_bytes()] == []
 
 
 def test_dev_takes_its_programs_from_kubebuilder_assets(tmp_path):

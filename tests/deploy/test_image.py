@@ -8,18 +8,32 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from tests.support.processes import run_hookop
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_hadolint_finds_nothing():
-    done = subprocess.run([Path(sys.executable).with_name("hadolint"), ROOT / "Dockerfile"], capture_output=True)
+@pytest.fixture
+def project(tmp_path):
+    assert run_hookop("new", tmp_path / "shop").returncode == 0
+    return tmp_path / "shop"
+
+
+def test_hadolint_finds_nothing(project):
+    hadolint = Path(sys.executable).with_name("hadolint")
+    done = subprocess.run([hadolint, ROOT / "Dockerfile", project / "Dockerfile"], capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"")
 
 
-def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path):
+def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path, project):
     """Each stage gets a folder for its root, and the Python that runs the tests stands in for the base image's."""
     (base := tmp_path / "base").mkdir()
     (base / "python").symlink_to(Path(sys.executable).resolve())
+    (context := tmp_path / "context").mkdir()
+    archive = subprocess.run([sys.executable, "-m", "hookop", "image-context"], capture_output=True, check=True)
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=context, check=True)
     # pip's own settings say where packages come from.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTHON", "VIRTUAL_ENV"))}
     root, entry_point = tmp_path / "root", None
@@ -27,8 +41,7 @@ def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path):
     def rooted(text):
         return text.replace("/opt/", f"{root}/opt/")
 
-    lines = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").splitlines()
-    for instruction, _, rest in (line.partition(" ") for line in lines if line and not line.startswith("#")):
+    for instruction, rest in instructions(context):
         if instruction == "FROM":
             if root.exists():
                 root.rename(tmp_path / "build")
@@ -43,7 +56,7 @@ def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path):
         elif instruction == "COPY":
             *sources, target = rest.split()
             assert {f"!{source}" for source in sources} <= set((ROOT / ".dockerignore").read_text().split())
-            subprocess.run(["cp", "-R", *sources, folder / target], cwd=ROOT, check=True)
+            subprocess.run(["cp", "-R", *sources, folder / target], cwd=context, check=True)
         elif instruction == "RUN":
             subprocess.run(rooted(rest), shell=True, cwd=folder, env=environment, check=True)
         elif instruction == "ENV":
@@ -54,8 +67,28 @@ def test_the_install_steps_and_the_entry_point_work_in_a_clean_folder(tmp_path):
         else:
             assert instruction in ("ARG", "USER", "EXPOSE", "CMD"), f"this test cannot follow {instruction}"
 
-    shutil.copy(ROOT / "examples/databases/handlers.py", folder)
+    # On top of that, the Dockerfile of `hookop new`.
+    (_, base_image), (_, workdir), (_, copy), (_, command) = steps = instructions(project)
+    assert [instruction for instruction, _ in steps] == ["FROM", "WORKDIR", "COPY", "CMD"]
+    assert folder == root / workdir.lstrip("/")
+    assert f"hookop image-context | docker build -t {base_image} -" in (project / "README.md").read_text()
+    for file in project.glob(copy.split()[-2]):
+        shutil.copy(file, folder)
     environment["KUBECONFIG"] = str(tmp_path / "none")
+
+    def run(*arguments):
+        return subprocess.run([*entry_point, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+
     # It gets as far as logging in, so all that `run` imports is installed.
-    done = subprocess.run([*entry_point, "run", "handlers.py"], cwd=folder, env=environment, capture_output=True)
-    assert b"There is no kubeconfig" in done.stderr
+    assert "There is no kubeconfig" in run(*json.loads(command)).stderr
+
+    (packages,) = root.glob("opt/hookop/lib/*/site-packages")
+    assert [*packages.glob("*rattler*"), *packages.glob("watchfiles*")] == []
+    dev = run("dev", "handlers.py")
+    assert (dev.returncode, len(dev.stderr.splitlines())) == (1, 1)
+    assert "pip install py-rattler watchfiles" in dev.stderr
+
+
+def instructions(folder):
+    lines = (folder / "Dockerfile").read_text().replace("\\\n", " ").splitlines()
+    return [line.partition(" ")[::2] for line in lines if line and not line.startswith("#")]
