@@ -32,7 +32,7 @@ from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.manifests import WHEN_READY, as_dict
 from hookop.handlers.objects import HandlerObject
-from hookop.handlers.patches import result_patch
+from hookop.handlers.patches import whole_json
 from hookop.handlers.related import Choice, Picker, related_argument
 from hookop.handlers.signatures import Function
 from hookop.handlers.types import Body, Children, without_bookkeeping
@@ -169,7 +169,7 @@ class SyncRun:
 
     def _keep(self, handler: SyncHandler, report: LoopReport, result: SyncResult, patch: Object, returned: Any) -> None:
         report.check_patch(patch)
-        result.patch = _combined(result.patch, patch)
+        result.patch = combined(result.patch, patch)
         if returned is not None and returned is not _UNASKED:
             result.manifests[handler.id] = list(self._manifests(handler, returned, result))
             if places := [at for at, each in enumerate(returned) if each is WHEN_READY]:
@@ -185,9 +185,7 @@ class SyncRun:
         parent, identity = self.snapshot.body, self.snapshot.identity
         taken = {place_of(each) for manifests in result.manifests.values() for each in manifests}
         kinds = [kind for kind, _ in handler.children.values()]
-        for given in result_patch("", [as_dict(each, kinds) for each in returned if each is not WHEN_READY])["status"][
-            ""
-        ]:
+        for given in whole_json([as_dict(each, kinds) for each in returned if each is not WHEN_READY]):
             manifest = handler.checked(given, parent)
             if place_of(manifest) in taken:
                 raise PermanentError(f"{title_under(parent, manifest)} is returned twice")
@@ -234,10 +232,10 @@ def _is_mark(key: str) -> bool:
     return is_hookop_key(key) and key.endswith(("/child", "/origin", "/parent"))
 
 
-def _combined(first: Object, second: Object) -> Object:
+def combined(first: Object, second: Object) -> Object:
     """Two merge patches as one; unlike in `merged`, a None stays."""
     both: Object = {
-        k: _combined(first[k], v) for k, v in second.items() if isinstance(v, dict) and isinstance(first.get(k), dict)
+        k: combined(first[k], v) for k, v in second.items() if isinstance(v, dict) and isinstance(first.get(k), dict)
     }
     if SET in first and SET in second:
         both[SET] = first[SET] + second[SET]

@@ -10,6 +10,22 @@ from functools import partial
 from pathlib import Path
 
 from hookop.errors import OperatorError
+from hookop.handlers import registry as registries
+from hookop.handlers.registry import OperatorRegistry
+
+
+def load_handlers(files: list[Path] | None, modules: list[str] | None) -> OperatorRegistry:
+    if not files and not modules:
+        raise OperatorError("Name a file with handlers, or a module with -m.")
+    load(files or (), modules or ())
+    registry = registries.get_default_registry()
+    registries.check(registry)
+    if not registries.declared(registry):
+        raise OperatorError(f"No handler is declared in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")
+    return registry
+
+
+_LOADERS = (__file__, str(Path(__file__).parents[1] / "testing"))
 
 
 def load(files: Iterable[Path], modules: Iterable[str] = (), *, again: bool = False) -> None:
@@ -59,6 +75,6 @@ def _explained(what: str, load_it: Callable[[], object]) -> None:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+        own = [each for each in frames if not each.filename.startswith(_LOADERS) and "importlib" not in each.filename]
         where = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
         raise OperatorError(f"Cannot import {what}:\n{where.rstrip()}") from None

@@ -16,7 +16,7 @@ from hookop.core.progress import shortened
 from hookop.core.redaction import redacted_paths, scrubbed, secret_texts
 from hookop.errors import DeclarationError, PermanentError
 from hookop.models.definition import Definition
-from hookop.models.parsing import MisfitError, Parser, problems
+from hookop.models.parsing import MisfitError, Parser, problems, without_nulls
 from hookop.models.structure import as_stored
 
 Kept = dict[str, Original]
@@ -27,7 +27,7 @@ _ANYTHING = Parser(Any)
 
 
 class ConversionError(ValueError):
-    pass
+    """A spec cannot be taken to another version. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class Converter:
             return body
         originals = Originals.on(body)
         kept = {version: each for version, each in originals.by_version.items() if not each.error}
-        if (found := originals.behind_placeholder(spec)) and found[0] in self.definition.models:
+        if (found := originals.behind_placeholder(source)) and found[0] in self.definition.models:
             source, spec = found[0], found[1].spec
             if spec is None:
                 return self._with_placeholder(body, target, {}, source, None, found[1].error or "")
@@ -107,14 +107,15 @@ class Converter:
     def _dumped(self, step: Step, returned: Any) -> Any:
         model, parser = self.definition.models[step.target], self.definition.parsers[step.target]
         if isinstance(returned, Mapping):
-            return _ANYTHING.dump(returned)
-        if not isinstance(returned, model):
+            whole = written = _ANYTHING.dump(returned)
+            if found := next(_misspelt(whole, self._schema(step.target), "spec"), None):
+                raise PermanentError(f"{step.name} returned {found[0]}, which {step.target} spells {found[1]}")
+        elif isinstance(returned, model):
+            whole, written = parser.dump(returned), parser.dump(returned, only_set=True)
+        else:
             raise PermanentError(f"{step.name} must return a {model.__name__} or a dict, not {type(returned).__name__}")
         # As short as someone would have written it, where that says the same.
-        whole, short = parser.dump(returned), parser.dump(returned, only_set=True)
-        with contextlib.suppress(MisfitError):
-            return short if parser.dump(parser.parse(short, "")) == whole else whole
-        return whole
+        return next((short for short in (without_nulls(written), written) if parser.reads_alike(short, whole)), whole)
 
     def _keeping(self, spec: Object, source: str, target: str, kept: Mapping[str, Original]) -> tuple[Object, Kept]:
         """The result, and the spec at each version on the way to which the functions would not lead back exactly."""
@@ -191,6 +192,24 @@ def _has_room(body: Object, originals: Mapping[str, Original]) -> bool:
             annotation_bytes(annotations_of(body) | {converted.KEY: str(Originals(originals))}) <= MAX_ANNOTATION_BYTES
         )
     return False
+
+
+def _misspelt(value: Any, schema: Object, at: str) -> Iterator[tuple[str, str]]:
+    """Fields under their Python names, with their aliases. They would be dropped, and get their defaults."""
+    for item in value if isinstance(value, list) else ():
+        yield from _misspelt(item, schema.get("items", {}), f"{at}[]")
+    if isinstance(value, dict):
+        fields = schema.get("properties", {})
+        missing = {_bare(name): name for name in fields if name not in value}
+        for key, inner in value.items():
+            if key not in fields and _bare(key) in missing:
+                yield f"{at}.{key}", missing[_bare(key)]
+            own = fields.get(key)
+            yield from _misspelt(inner, own or schema.get("additionalProperties", {}), f"{at}.{key if own else '*'}")
+
+
+def _bare(name: str) -> str:
+    return name.replace("_", "").replace("-", "").lower()
 
 
 def _edited_alike(original: Any, before: Any, after: Any) -> Any:

@@ -1,16 +1,21 @@
 """Between JSON and the type that an annotation names. pydantic is loaded only once there is one."""
 
+import contextlib
 import dataclasses
 import enum
 import types
 import typing
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+MASK = "**********"
+"""What pydantic writes for a secret."""
 
 
 class MisfitError(ValueError):
@@ -26,16 +31,21 @@ def is_model(annotation: object) -> bool:
 
 def mentions_model(annotation: object) -> bool:
     """As `list[Model] | None` does. An enum counts, since JSON has none either."""
-    if is_model(typing.get_origin(annotation) or annotation) or isinstance(annotation, enum.EnumType):
-        return True
-    return any(map(mentions_model, _inner(annotation)))
+    waiting, seen = [annotation], set()
+    for each in waiting:
+        if is_model(typing.get_origin(each) or each) or isinstance(each, enum.EnumType):
+            return True
+        if id(each) not in seen:  # an alias may hold itself
+            seen.add(id(each))
+            waiting += [*_named(each), *_inner(each)]
+    return False
 
 
 class Parser:
     def __init__(self, annotation: Any) -> None:
         self.annotation, choices = annotation, _choices(annotation)
         self.optional = types.NoneType in choices
-        self.models = [each for each in choices if is_model(each)]
+        self.models = [model for each in choices if is_model(model := typing.get_origin(each) or each)]
 
     def has_field(self, name: str) -> bool:
         return any(
@@ -53,11 +63,14 @@ class Parser:
         except ValidationError as error:
             raise MisfitError(problems(error, at)) from None
 
-    def dump(self, value: Any, *, only_set: bool = False) -> Any:
-        """With the values of secrets, which pydantic would write as asterisks."""
-        rich = self._adapter.dump_python(value, by_alias=True, exclude_unset=only_set)
-        plain = self._adapter.dump_python(value, mode="json", by_alias=True, exclude_unset=only_set)
-        return _revealed(plain, rich)
+    def dump(self, value: Any, *, only_set: bool = False, reveal: bool = True) -> Any:
+        return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=reveal)
+
+    def reads_alike(self, one: Any, other: Any) -> bool:
+        try:
+            return bool(one == other or self.dump(self.parse(one, "")) == self.dump(self.parse(other, "")))
+        except MisfitError:
+            return False
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
@@ -71,6 +84,18 @@ class Parser:
         return method is not None and method.__module__ != "pydantic.main"
 
 
+def dumped(dump: Callable[..., Any], *, reveal: bool) -> Any:
+    """JSON, by a function such as a model's `model_dump`. `reveal`: with the values of secrets."""
+    plain = dump(mode="json", by_alias=True)
+    try:
+        rich = dump(by_alias=True)
+    except TypeError:  # a set of models, which pydantic dumps only as JSON
+        if reveal and MASK in str(plain):
+            raise
+        return plain
+    return _mended(plain, rich, reveal)
+
+
 def problems(error: Any, at: str) -> str:
     """Of pydantic's ValidationError."""
     return "; ".join(f"{'.'.join(map(str, (at, *each['loc'])))}: {each['msg']}" for each in error.errors())
@@ -81,17 +106,42 @@ def _inner(annotation: object) -> tuple[Any, ...]:
     return arguments[:1] if typing.get_origin(annotation) is Annotated else arguments
 
 
+def _named(annotation: Any) -> list[Any]:
+    """What a `type` statement or a NewType stands for."""
+    if isinstance(annotation, typing.NewType):
+        return [annotation.__supertype__]
+    alias = typing.get_origin(annotation) or annotation
+    with contextlib.suppress(NameError):  # imported only for the type checker
+        return [alias.__value__] if type(alias).__name__ == "TypeAliasType" else []
+    return []
+
+
 def _choices(annotation: Any) -> list[Any]:
+    if named := _named(annotation):
+        return _choices(named[0])
     if typing.get_origin(annotation) in (typing.Union, types.UnionType, Annotated):
         return [choice for each in _inner(annotation) for choice in _choices(each)]
     return [annotation]
 
 
-def _revealed(plain: Any, rich: Any) -> Any:
-    if hasattr(rich, "get_secret_value"):
+def _mended(plain: Any, rich: Any, reveal: bool) -> Any:
+    """`rich` is the same value in Python's types, which tell a secret from a string and a set from a list."""
+    if reveal and hasattr(rich, "get_secret_value"):
         return value.decode() if isinstance(value := rich.get_secret_value(), bytes) else value
     if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
-        return {key: _revealed(plain[key], inner) for key, inner in zip(plain, rich.values(), strict=True)}
-    if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
-        return list(map(_revealed, plain, rich))
+        return {key: _mended(plain[key], inner, reveal) for key, inner in zip(plain, rich.values(), strict=True)}
+    if isinstance(plain, list) and isinstance(rich, list | tuple | set | frozenset) and len(plain) == len(rich):
+        items = [_mended(each, inner, reveal) for each, inner in zip(plain, rich, strict=True)]
+        # A set's own order differs from one process to the next, which would pass for a change.
+        return sorted(items, key=_order) if isinstance(rich, set | frozenset) else items
     return plain
+
+
+def _order(item: Any) -> tuple[float, str]:
+    return item if isinstance(item, int | float) else 0, str(item)
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value

@@ -1,8 +1,10 @@
 """On the real API server, a generated CRD accepts what its model accepts and refuses what it refuses."""
 
+import datetime
 import json
 import os
 from collections import Counter
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -75,3 +77,44 @@ def test_a_crd_that_is_looser_or_stricter_than_its_model_is_found_out(cluster, g
     cluster.apply(crd)
     found = list(disagreements(cluster, kind, [{"size": size} for size in (0, 1, 6)], Counter()))
     assert len(found) == 2 and "the model refuses" in found[0] and "is refused" in found[1]
+
+
+class Cat(pydantic.BaseModel):
+    says: Literal["meow"] = "meow"
+
+
+class Dog(pydantic.BaseModel):
+    says: Literal["woof"] = "woof"
+
+
+def test_a_default_that_a_crd_cannot_hold_is_left_to_the_model(cluster, group):
+    class Spec(pydantic.BaseModel):
+        name: str = pydantic.Field("", min_length=1)
+        zone: str = pydantic.Field("", pattern="^[a-z]+$")
+        port: int = pydantic.Field(0, gt=0)
+        hosts: list[str] = pydantic.Field([], min_length=1)
+        timeout: datetime.timedelta = 300
+        since: datetime.datetime = datetime.datetime.min
+        tagged: Annotated[Cat | Dog, pydantic.Field(discriminator="says")] = Dog()
+        untagged: list[Cat | Dog] = [Dog()]
+        fitting: str = pydantic.Field("a", pattern="^[a-z]+$")
+
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": Spec}))
+    assert cluster.create(kind, "x")["spec"] == {"fitting": "a"}
+
+
+def test_limits_hold_on_unions_after_validators_and_at_the_edges(cluster, group):
+    unchanged = pydantic.AfterValidator(lambda value: value)
+
+    class Spec(pydantic.BaseModel):
+        either: int | float = pydantic.Field(1, gt=0)
+        checked: Annotated[int, unchanged, pydantic.Field(le=5)] = 1
+        few: Annotated[list[int] | None, unchanged, pydantic.Field(max_length=1)] = None
+        wide: int = pydantic.Field(1, le=2**63 - 1)
+        local: pydantic.NaiveDatetime | None = None
+        sparse: set[str | None] = set()
+
+    cluster.apply(kind := hookop.kind(group, "Case", {"v1": Spec}))
+    good = {"either": 0.5, "checked": 5, "few": [1], "wide": 5, "local": "2030-01-02T03:04:05", "sparse": [None]}
+    specs = [good, {"either": 0}, {"checked": 6}, {"few": [1, 2]}]
+    assert list(disagreements(cluster, kind, specs, Counter())) == []

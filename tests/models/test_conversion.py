@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 import hookop
 from hookop.core import converted
@@ -75,13 +75,14 @@ def test_an_edit_at_a_version_that_lacks_a_field_keeps_that_field(converter):
         ("1Gi", lambda spec: exit(), "raised SystemExit"),
     ],
 )
-def test_what_cannot_be_converted_gets_a_placeholder_until_that_is_edited(converter, size, up, why):
+def test_what_cannot_be_converted_gets_a_placeholder_that_no_edit_makes_real(converter, size, up, why):
     convert = converter(**({"up": up} if up else {})).object
     shown = convert(body("v1alpha1", {"size": size}), "v1")
     assert shown["spec"] == {"replicas": 1} and why in converted.why_unconverted(shown)
     assert convert(shown, "v1alpha1") == body("v1alpha1", {"size": size})
-    mended = shown | {"spec": TWO_GIB}
-    assert converted.why_unconverted(mended) is None and convert(mended, "v1alpha1")["spec"] == {"size": "2048Mi"}
+    scaled = shown | {"spec": {"replicas": 3}}
+    assert converted.why_unconverted(scaled) and convert(scaled, "v1alpha1")["spec"] == {"size": size}
+    assert converted.why_unconverted(shown | {"apiVersion": "example.com/v1alpha1"}) is None
 
 
 def test_the_reason_quotes_no_redacted_value(converter):
@@ -129,3 +130,33 @@ def test_a_secret_field_is_converted_with_its_value(registry, as_dict):
     hookop.on.convert(kind, "v2", "v1")(lambda spec: Old(password=spec.tokens[0]))
     result = converters(registry)["disks.example.com"].object(body("v1", {"password": "hush"}), "v2")
     assert result == body("v2", {"tokens": ["hush"]})
+
+
+def test_a_set_is_converted_to_the_same_list_in_every_process(registry):
+    class Old(BaseModel):
+        zones: str
+
+    class New(BaseModel):
+        zones: set[str]
+
+    kind, zones = hookop.kind("example.com", "Disk", {"v1": Old, "v2": New}), "abcdefghijkl"
+    hookop.on.convert(kind, "v1", "v2")(lambda spec: New(zones=set(spec.zones)))
+    hookop.on.convert(kind, "v2", "v1")(lambda spec: Old(zones="".join(sorted(spec.zones))))
+    result = converters(registry)["disks.example.com"].object(body("v1", {"zones": zones}), "v2")
+    assert result == body("v2", {"zones": list(zones)})
+
+
+def test_a_dict_with_a_field_under_its_python_name_is_an_error_and_not_the_default(registry):
+    class Old(BaseModel):
+        max_size: int = Field(1, alias="maxSize")
+
+    class New(Old):
+        replicas: int = 1
+
+    kind = hookop.kind("example.com", "Disk", {"v1": Old, "v2": New})
+    hookop.on.convert(kind, "v1", "v2")(lambda spec: spec.model_dump())
+    hookop.on.convert(kind, "v2", "v1")(lambda spec: spec.model_dump(by_alias=True))
+    convert = converters(registry)["disks.example.com"].object
+    why = converted.why_unconverted(convert(body("v1", {"maxSize": 5}), "v2"))
+    assert "returned spec.max_size, which v2 spells maxSize" in why
+    assert convert(body("v2", {"maxSize": 5, "replicas": 1}), "v1")["spec"] == {"maxSize": 5}
