@@ -1,11 +1,14 @@
 """The status page. Its files are the same for everyone; the objects come from `/v1`, with the visitor's token."""
 
 from importlib.resources import files
+from pathlib import PurePath
 
 from fastapi import APIRouter, Response
 
 router = APIRouter(include_in_schema=False)
 
+_STATIC = files(__package__) / "static"
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _HEADERS = {
     # The page holds a token and shows users' text: no script may run but its own, and no string may become markup.
     "Content-Security-Policy": (
@@ -18,12 +21,14 @@ _HEADERS = {
 }
 
 
-def _serve(path: str, name: str, media_type: str) -> None:
+def _serve(path: str, name: str) -> None:
     @router.get(path)
     def send() -> Response:
-        return Response((files(__package__) / "static" / name).read_bytes(), headers=_HEADERS, media_type=media_type)
+        return Response((_STATIC / name).read_bytes(), headers=_HEADERS, media_type=_TYPES[PurePath(name).suffix])
 
 
-_serve("/", "status.html", "text/html")
-_serve("/static/status.js", "status.js", "text/javascript")
-_serve("/static/status.css", "status.css", "text/css")
+_serve("/", "status.html")
+# A route each, so that no part of a request ever names a file.
+for _file in _STATIC.iterdir():
+    if _file.name.endswith((".js", ".css")):
+        _serve(f"/static/{_file.name}", _file.name)
