@@ -97,8 +97,9 @@ class Follower:
         *,
         visible: Callable[[Key], Awaitable[bool]] | None = None,
         describe: Callable[[Inspector, Object, ObjectReport], Awaitable[ObjectReport]] | None = None,
+        leading: bool = False,
     ) -> None:
-        self._feeds, self._visible, self._describe = feeds, visible, describe
+        self._feeds, self._visible, self._describe, self._leading = feeds, visible, describe, leading
         self._shown: dict[Key, _Shown] = {}
         self._heard, self._trouble = time.time(), ""
 
@@ -143,7 +144,7 @@ class Follower:
                 + min((r.active_at or time.monotonic() for r in reflectors), default=time.monotonic())
             )
         problem = problem or (f"The API server does not answer for {failing}." if failing else self._trouble or None)
-        live = any(feed.inspector.live for feed in self._feeds)
+        live = any(feed.inspector.live for feed in self._feeds) if self._feeds else self._leading
         return WatchEvent.model_validate(
             {"type": kind, "time": moment(now), "heard": moment(self._heard), "problem": problem, "live": live}
         )

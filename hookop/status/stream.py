@@ -133,7 +133,8 @@ class _Stream:
         ]
 
     async def lines(self, feeds: list[Feed], deadline: float) -> AsyncIterator[bytes]:
-        follower = Follower(feeds, visible=None if self._name else self._is_visible, describe=self._describe)
+        visible = None if self._name else self._is_visible
+        follower = Follower(feeds, visible=visible, describe=self._describe, leading=self._server.replica.leading)
         try:
             with self._server.service(Streams).place(self.user):
                 async with contextlib.aclosing(self._events(follower, deadline)) as events:

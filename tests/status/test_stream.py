@@ -68,6 +68,11 @@ def test_it_sends_what_exists_and_then_only_what_changes(
     assert "stop" in events.until("end")["problem"]
 
 
+def test_a_leader_with_no_kind_to_list_is_no_standby(registry, run_operator, connect, editor, follow):
+    hookop.timer("widgets", id="tick", interval=60)(lambda: None)
+    assert follow(connect(run_operator(registry), editor)).until("synced")["live"]
+
+
 def test_calls_and_related_objects_show_with_no_event_of_the_object(
     cluster, registry, run_operator, connect, editor, gate, follow, monkeypatch
 ):
