@@ -8,7 +8,7 @@ import { select } from "./ranking.js";
 import { lockHeights, unlockHeights, useOf } from "./steady.js";
 import { plural } from "./words.js";
 
-const PAGE = 100;
+const PAGE = 50;
 
 const isInUse = useOf($("#rows"));
 let shown = new Map(); // in order, and with those that have gone while it was held
@@ -46,7 +46,7 @@ export function drawList(watch, filters, afresh) {
   if (afresh) limit = PAGE;
   const wanted = keys.slice(0, limit);
   // The first list must be free to bring stuck objects to the top, so its buttons are off until it is whole.
-  const isHeld = !afresh && wasLoaded && !watch.refusal && isInUse();
+  const isHeld = !afresh && wasLoaded && !watch.refusal && (isInUse() || document.activeElement === $("#sort"));
   wasLoaded = watch.isLoaded;
   const order = isHeld ? [...new Set([...shown.keys(), ...wanted])].slice(0, limit + PAGE) : wanted;
   shown = new Map(order.map((key) => [key, watch.objects.get(key) ?? shown.get(key)]));

@@ -8,6 +8,7 @@ import { attemptsOf, badge, badges, errorOf, explanationOf, kindAndPlace, progre
 
 const KINDS = { subhandler: "sub-handler", timer: "timer", daemon: "daemon" };
 const AT_REST = { idle: "It has had no cause to run.", skipped: "Its filters leave the object out." };
+const LACKS = "This is what the list knows. Lines, stacks, recent runs and children need the right to get the object: ";
 
 export function drawObject(watch, key, listHref) {
   const object = watch.objects.get(key) ?? watch.lastSeen;
@@ -17,7 +18,7 @@ export function drawObject(watch, key, listHref) {
     {},
     element("h1", { tabindex: "-1" }, partsOf(key).name || key),
     object && [
-      element("p.quiet", {}, `${kindAndPlace(object)} · ${object.resource} · seq ${object.seq}`),
+      element("p.quiet", {}, kindAndPlace(object), ` · ${object.resource}`, object.seq && ` · seq ${object.seq}`),
       badges(object, isGone),
       objectButtons(key, object, isGone),
     ],
@@ -33,21 +34,21 @@ function absence(watch) {
 }
 
 function body(watch, key, object, isGone) {
-  const lacks = "This is what the list knows. Lines, stacks, recent runs and children need the right to get the object: ";
   const explanation = explanationOf(object);
   // A daemon's line is rarely the one that is wanted.
   const calls = object.calls.toSorted((a, b) => (a.on === "daemon") - (b.on === "daemon"));
+  const runs = object.runs?.map(run);
   const noRuns = object.live ? "None since this replica began to reconcile." : "Only the leader has them.";
   return [
     outcomeOf(key),
     isGone && element("p.note", { "data-key": "gone" }, "It has been deleted. This is how it last was."),
-    watch.limitation && element("p.note", { "data-key": "limitation" }, lacks, watch.limitation),
+    watch.limitation && element("p.note", { "data-key": "limitation" }, LACKS, watch.limitation),
     element("div.summary", {}, errorOf(object), explanation && element("p", {}, explanation)),
     section("Not checked", object.unchecked.map((text) => element("li.unchecked", {}, text))),
     !isGone && section("Running", calls.map(call)),
     section("Handlers", object.handlers.map((each) => handler(key, each, isGone))),
     section("Children", (object.children ?? []).map(child)),
-    object.runs && section("Recent runs", object.runs.length ? object.runs.map(run) : [element("li.quiet", {}, noRuns)]),
+    runs && section("Recent runs", runs.length ? runs : [element("li.quiet", {}, noRuns)]),
   ];
 }
 
@@ -117,7 +118,8 @@ function fact(term, value) {
 function subHandler(each) {
   const attempts = each.error && element("span.quiet", {}, " ", attemptsOf(each));
   const error = each.error && element("p.error", {}, each.error);
-  return element("div.sub", { "data-key": each.id }, element("code", {}, each.id), " ", badge(each.state), attempts, error);
+  const name = element("code", {}, each.id);
+  return element("div.sub", { "data-key": each.id }, name, " ", badge(each.state), attempts, error);
 }
 
 function child(each) {

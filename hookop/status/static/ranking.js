@@ -7,7 +7,9 @@ import { busyCalls } from "./words.js";
 export const STATES = [
   "failed", "retrying", "running", "behind", "deleting", "paused", "unreadable", "converged", "unhandled",
 ];
-const BY_ATTENTION = ["unreadable", "failed", "slow", "retrying", "deleting", "paused", "behind", "converged", "unhandled"];
+const BY_ATTENTION = [
+  "unreadable", "failed", "slow", "retrying", "deleting", "paused", "behind", "converged", "unhandled",
+];
 const SLOW_MS = 30_000; // as execution.slow_seconds is by default
 
 const known = new WeakMap();

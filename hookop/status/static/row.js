@@ -7,6 +7,7 @@ import { element } from "./dom.js";
 import { attemptsOf, badges, busyCalls, errorOf, explanationOf, kindAndPlace, plural, progressOf } from "./words.js";
 
 const MOST_NOTES = 3;
+const GONE = "It has been deleted, or you may no longer list it.";
 
 export function row(key, object, { isGone, isOff }) {
   return element(
@@ -19,7 +20,7 @@ export function row(key, object, { isGone, isOff }) {
       element("p.quiet", {}, kindAndPlace(object)),
     ),
     badges(object, isGone),
-    element("div.what", {}, outcomeOf(key), element("div.why", {}, isGone ? note("It has been deleted.") : why(object))),
+    element("div.what", {}, outcomeOf(key), element("div.why", {}, isGone ? note(GONE) : why(object))),
     objectButtons(key, object, isGone || isOff),
   );
 }
@@ -29,9 +30,9 @@ function why(object) {
   const idle = object.handlers.filter((handler) => !calls.some((call) => call.handler === handler.id));
   const having = (...states) => idle.filter((handler) => states.includes(handler.state));
   const notes = [
-    ...calls.map((call) => element("p.busy", {}, element("code", {}, call.handler), " ", progressOf(call))),
+    ...calls.map((call) => element("p.busy", {}, element("code", {}, call.handler), ": ", progressOf(call))),
     ...having("failed", "retrying").map((handler) => about(handler, handler.waiting ?? attemptsOf(handler))),
-    ...having("pending").map((handler) => about(handler, handler.waiting ?? `due: ${handler.dueBecause ?? "now"}`)),
+    ...having("pending").map((handler) => about(handler, handler.waiting ?? handler.dueBecause ?? "it is due")),
   ];
   if (notes.length > MOST_NOTES) {
     const rest = notes.splice(MOST_NOTES - 1);
@@ -48,4 +49,4 @@ function atRest(object) {
 }
 
 const note = (...text) => element("p.quiet", {}, text);
-const about = (handler, text) => note(element("code", {}, handler.id), " ", text);
+const about = (handler, text) => note(element("code", {}, handler.id), ": ", text);

@@ -11,30 +11,38 @@ import { drawObject } from "./object.js";
 import { letGo, steadily } from "./steady.js";
 import { Watch } from "./watch.js";
 
-const BETWEEN_DRAWS_MS = 200;
+const LEAST_PAUSE_MS = 150;
+const LONGEST_PAUSE_MS = 1000;
 
 let all = null; // kept while one object is shown, so that Back has its rows at once
 let watch = null; // the one whose stream may be open
 let key = ""; // of the object that is shown
 let left = { href: "#", scroll: 0 }; // how the list was left
 let timer = null;
-let drawnAt = 0;
+let nextDrawAt = 0;
 
 function draw({ afresh = false } = {}) {
   clearTimeout(timer);
-  [timer, drawnAt] = [null, performance.now()];
+  timer = null;
+  const began = performance.now();
   const drawAll = () => {
     drawConnection(watch);
     if (watch && key) drawObject(watch, key, left.href);
     else if (watch) drawList(watch, address(), afresh);
   };
-  if (!afresh) return steadily(drawAll);
-  letGo();
-  drawAll();
+  if (afresh) {
+    letGo();
+    drawAll();
+  } else {
+    steadily(drawAll);
+  }
+  // However many changes come, most of a slow machine's time is left for the reader.
+  const pause = Math.min(Math.max(4 * (performance.now() - began), LEAST_PAUSE_MS), LONGEST_PAUSE_MS);
+  nextDrawAt = performance.now() + pause;
 }
 
 function drawSoon() {
-  timer ??= setTimeout(draw, drawnAt + BETWEEN_DRAWS_MS - performance.now());
+  timer ??= setTimeout(draw, nextDrawAt - performance.now());
 }
 
 // One stream a tab, and none while it is hidden: a browser has six connections to a host, and a user eight streams.

@@ -3,7 +3,7 @@
 import { age, ago, moment, now, until } from "./clock.js";
 import { element } from "./dom.js";
 
-const WAITS = { thread: "a free thread", limit: "a slot under its limit=", turn: "its turn", handler: "another handler" };
+const WAITS = { thread: "a free thread", limit: "a slot under its limit=" };
 
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -25,12 +25,14 @@ export function kindAndPlace(object) {
 export const busyCalls = (object) => object.calls.filter((call) => call.on !== "daemon");
 
 export function progressOf(call) {
-  return call.since ? ["running for ", age(call.since)] : `waits for ${WAITS[call.waitsFor] ?? "its start"}`;
+  return call.since ? ["running for ", age(call.since)] : `waits for ${WAITS[call.waitsFor] ?? "its turn"}`;
 }
 
 export function errorOf(object) {
   if (!object.error) return null;
-  if (object.state === "paused") return element("p.pause", {}, "Paused ", object.error);
+  if (object.state === "paused") {
+    return element("p.pause", {}, object.error.startsWith("by ") ? "Paused " : "Paused: ", object.error);
+  }
   // Of an object that is only behind, it says what that waits for.
   const isFault = ["failed", "retrying", "unreadable"].includes(object.state);
   return element(isFault ? "p.error" : "p.delay", {}, object.error);
