@@ -202,7 +202,8 @@ def test_a_standby_says_what_it_lacks(cluster, registry, replica, page, visit, p
     replica(registry)
     standby = replica(registry, wait=False)
     visit(address=address_of(cluster, "w"), operator=standby)
-    expect(page.get_by_text("This replica is a standby")).to_be_visible()
+    expect(page.get_by_text("This replica is a standby")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("scrollY") == 0
     expect(section(page, "Recent runs")).to_contain_text("Only the leader has them")
 
 
@@ -411,12 +412,14 @@ def test_a_hanging_handler_is_found_with_its_line_at_an_address_that_can_be_shar
     cluster.patch("widgets", "hung", spec={"size": 2})
     button(page, "1 running").click()
     expect(row(page, "hung")).to_contain_text("provision/volume: running for")
+    page.mouse.move(300, 400)
     page.get_by_role("link", name="hung").press("Enter")
     expect(page.get_by_role("heading", name="hung")).to_be_focused()
     expect(section(page, "Running").locator(".at").first).to_have_text(line)
     expect(section(page, "Running").get_by_text(re.compile(r"threading\.py:\d+ in Event.wait")).first).to_be_visible()
     expect(section(page, "Running")).to_contain_text("follow daemon, running for")
     expect(section(page, "Handlers")).to_contain_text("it waits for provision")
+    assert page.evaluate("scrollY") == 0, "though the pointer rests on what the stack has pushed down"
     shared = page.url
     assert shared.endswith(f"/#{address_of(cluster, 'hung')}")
 

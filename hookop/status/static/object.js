@@ -14,7 +14,7 @@ export function drawObject(watch, key, listHref) {
   const object = watch.objects.get(key) ?? watch.lastSeen;
   const isGone = !watch.objects.has(key);
   const head = element(
-    "div.head.steady",
+    "div.head",
     {},
     element("h1", { tabindex: "-1" }, partsOf(key).name || key),
     object && [
@@ -95,7 +95,7 @@ function handler(key, each, isGone) {
     fact("Sub-handlers", each.subHandlers.length && each.subHandlers.map(subHandler)),
   ];
   return element(
-    "li.row.steady",
+    "li.row",
     { "data-key": each.id },
     element("h3.who", {}, each.id),
     element("span.states", {}, badge(each.runningSince && !isGone ? "running" : each.state)),

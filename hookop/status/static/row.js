@@ -11,7 +11,7 @@ const GONE = "It has been deleted, or you may no longer list it.";
 
 export function row(key, object, { isGone, isOff }) {
   return element(
-    isGone ? "li.row.steady.gone" : "li.row.steady",
+    isGone ? "li.row.gone" : "li.row",
     { "data-key": key },
     element(
       "div.who",

@@ -20,6 +20,7 @@ let key = ""; // of the object that is shown
 let left = { href: "#", scroll: 0 }; // how the list was left
 let timer = null;
 let nextDrawAt = 0;
+let wasLoaded = false; // until it was, the page is taking shape and nothing in it is kept still
 
 function draw({ afresh = false } = {}) {
   clearTimeout(timer);
@@ -30,12 +31,13 @@ function draw({ afresh = false } = {}) {
     if (watch && key) drawObject(watch, key, left.href);
     else if (watch) drawList(watch, address(), afresh);
   };
-  if (afresh) {
+  if (afresh || !wasLoaded) {
     letGo();
     drawAll();
   } else {
     steadily(drawAll);
   }
+  wasLoaded = Boolean(watch?.isLoaded);
   // However many changes come, most of a slow machine's time is left for the reader.
   const pause = Math.min(Math.max(4 * (performance.now() - began), LEAST_PAUSE_MS), LONGEST_PAUSE_MS);
   nextDrawAt = performance.now() + pause;

@@ -30,10 +30,12 @@ export function unlockHeights(nodes) {
   for (const node of nodes) node.removeAttribute("style");
 }
 
-// Where `draw` moves the row that is in use all the same, the page scrolls along with it.
+// Where `draw` moves what is in use all the same, the page scrolls along with it.
 export function steadily(draw) {
   const selected = !getSelection().isCollapsed && getSelection().anchorNode.parentElement;
-  const candidates = [$(".steady:hover"), document.activeElement?.closest(".steady"), selected];
+  // In the view of one object, a pointer that merely rests must not scroll news out of sight.
+  const pointed = $("#rows > :hover, #object .buttons:hover");
+  const candidates = [pointed, document.activeElement?.closest("#rows > li, #object .buttons"), selected];
   const anchor = candidates.find((node) => node && isInView(node));
   const before = anchor?.getBoundingClientRect().top;
   draw();
