@@ -147,7 +147,7 @@ def _handler(
     elif runs_again and record.has_news(view):
         state, because = HandlerState.PENDING, _news(record, view)
     elif state is HandlerState.PENDING:
-        because = record.cause or "it is running, or about to"
+        because = record.cause or _unfinished(record, terminating=snapshot.terminating)
     elif inputs and (because := inputs.news(key, record)):
         state = HandlerState.PENDING
     elif state is HandlerState.RETRYING:
@@ -161,3 +161,13 @@ def _news(record: Record, view: View) -> str:
     if record.seq != view.seq:
         return f"seq went from {record.seq} to {view.seq}"
     return UNSTAMPED
+
+
+def _unfinished(record: Record, *, terminating: bool) -> str:
+    if terminating:
+        return "the object is being deleted"
+    if record.owes_create:
+        return "it has not succeeded for this object yet"
+    if record.base not in (None, record.digest):
+        return "the object has changed since it last succeeded"
+    return "its latest run has not finished"

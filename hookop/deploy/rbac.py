@@ -7,7 +7,7 @@ from hookop.core.documents import Object
 from hookop.core.resources import CRDS, AmbiguousResourceError, Resource, Selector
 from hookop.core.usual import USUAL
 from hookop.errors import OperatorError
-from hookop.handlers.catalog import ResourceHandlers
+from hookop.handlers.declarations import Declaration
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.needs import EVERY_NAMESPACE, VERBS
 from hookop.handlers.registry import OperatorRegistry, declared, definitions, needed
@@ -30,7 +30,7 @@ class Rules:
         for declaration in declared(registry):
             if declaration.selector and declaration.traits.watched:
                 for resource in self._kinds(declaration.selector):
-                    self._handled(ResourceHandlers(resource, [declaration]))
+                    self._handled(resource, declaration)
         for selector, verbs in needs(registry):
             for resource in self._kinds(selector):
                 self._allow(resource, verbs)
@@ -48,14 +48,13 @@ class Rules:
             values["namespaceRules"] = {namespace: list(self._rules(namespace)) for namespace in others}
         return values
 
-    def _handled(self, handlers: ResourceHandlers) -> None:
-        resource = handlers.resource
+    def _handled(self, resource: Resource, handler: Declaration) -> None:
         self._allow(resource, ["list", "watch"])
-        if handlers.written or any("patch" in each.signature.required for each in handlers.of(HandlerKind.EVENT)):
+        if handler.traits.written or (handler.kind is HandlerKind.EVENT and "patch" in handler.signature.required):
             self._allow(resource, ["get", "patch"])
             if "status" in resource.subresources:
                 self._allow(resource, ["patch"], "/status")
-        if handlers.of(HandlerKind.SYNC):  # for blockOwnerDeletion on its children
+        if handler.kind is HandlerKind.SYNC:  # for blockOwnerDeletion on its children
             self._allow(resource, ["update"], "/finalizers")
         if not resource.namespaced:  # its Events go to the namespace `default`
             self._allow(Resource("", "v1", "events", namespaced=False), ["create", "patch"])

@@ -379,3 +379,10 @@ def test_it_passes_mypy_strict():
     command = [sys.executable, "-m", "mypy", "--config-file=", "--strict", *EXAMPLE.glob("*.py")]
     done = subprocess.run(command, capture_output=True, text=True, cwd=EXAMPLE.parents[1])
     assert "no issues found in 3 source files" in done.stdout, done.stdout
+
+
+def test_its_chart_values_need_no_cluster():
+    printed = run_hookop("manifests", EXAMPLE / "handlers.py", "--offline")
+    assert [each["metadata"]["name"] for each in yaml.safe_load(printed.stdout)["crds"]] == [DATABASES, GRANTS], (
+        printed.stderr
+    )
