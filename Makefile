@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q hookop  # many tests start it afresh
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal  # on two cores too, as the tests mostly wait
 
 # With the Dockerfile's Python, from conda-forge, and the packages that the image has.
 test-image-python: $(VENV)/.installed

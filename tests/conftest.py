@@ -44,6 +44,12 @@ def registry():
     return fresh
 
 
+@pytest.fixture(autouse=True)
+def _quick_stop(monkeypatch):
+    """A stopping server waits this long for the API server's idle connection, and most tests stop one."""
+    monkeypatch.setattr("hookop.server.uvicorn_protocol._FAREWELL_SECONDS", 0.05)
+
+
 @pytest.fixture
 def calls():
     return Calls()

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
@@ -32,6 +32,14 @@ MAX_STREAMS, MAX_STREAMS_EACH = 32, 8
 # So that a proxy passes each line on as it comes.
 _HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _ACCESS_SECONDS = 5.0
+# FastAPI would give them the stream's media type.
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": each["description"],
+        "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}},
+    }
+    for status, each in refusals(401, 403, 404, 422, 503).items()
+}
 
 
 class Streams:
@@ -62,7 +70,7 @@ class Lines(StreamingResponse):
     "/v1/watch",
     summary="Follow objects",
     response_class=Lines,
-    responses={200: {"description": "One event a line.", "model": WatchEvent}, **refusals(401, 403, 404, 422, 503)},
+    responses={200: {"description": "One event a line.", "model": WatchEvent}, **_REFUSALS},
 )
 async def watch_objects(
     request: Request,
