@@ -11,6 +11,7 @@ import pytest
 
 import hookop
 from hookop.core import converted
+from hookop.local.processes import free_port
 from hookop.testing import ApiError, wait_until
 from hookop.tls.certificates import certificates, self_signed
 from tests.support.disks import Alpha, Stable, disks, up
@@ -215,3 +216,37 @@ def test_before_an_operator_has_started_a_write_that_needs_it_fails_and_loses_no
             return cluster.create(stable.at("v1alpha1"), "d", spec={"size": "1Mi"})
 
     assert converted.KEY not in wait_until(created)["metadata"]["annotations"]
+
+
+def test_a_standby_converts_and_a_move_works_under_serve_and_watch(
+    cluster, group, services, release, calls, own_kubeconfig
+):
+    alpha, operator = release("v1alpha1")
+    cluster.create(alpha, "d", spec={"size": "1Gi"})
+    settled(cluster, alpha, "d")
+    operator.__exit__()
+    calls.clear()
+
+    hookop.set_default_registry(registry := hookop.OperatorRegistry())
+    stable = disks(group, "v1alpha1", "v1")
+    hookop.on.change(stable, id="provision")(
+        lambda name, spec: calls.add("provision", name=name, new=spec.storage.mebibytes)
+    )
+    # The API server reaches only the standby, and the loop only the leader.
+    address = f"127.0.0.1:{free_port()}"
+    options = {"standalone": False, "kubeconfig": str(own_kubeconfig), "webhook": False}
+    leader = services.serve(registry, leads=False, **options)
+    wait_until(lambda: leader._manager.replica.leading)
+    services.serve(registry, leads=False, listen=address, webhook_url=f"https://{address}", **options)
+    services.watch()
+
+    def is_converted():
+        with contextlib.suppress(ApiError):
+            return cluster.get(stable, "d")
+
+    wait_until(is_converted)
+    settled(cluster, stable, "d")
+    assert runs(calls) == []
+    cluster.patch(alpha, "d", spec={"size": "2Gi"})
+    settled(cluster, stable, "d")
+    assert runs(calls) == [("provision", "d", 2048)]
