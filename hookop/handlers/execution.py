@@ -29,7 +29,7 @@ from hookop.handlers.failures import ErrorsMode, Failure, from_users_code, is_ct
 from hookop.handlers.isolation import isolated
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject, Memos
-from hookop.handlers.offloading import offloaded
+from hookop.handlers.offloading import Offloaded, offloaded
 from hookop.handlers.patches import non_finite_fields, own_patch
 from hookop.handlers.reads import Read, reads
 from hookop.handlers.settings import OperatorSettings
@@ -131,6 +131,7 @@ class Call(Arguments):
     _overdue = False
     _thread: int | None = None
     _coroutine: Coroutine[Any, Any, Any] | None = None
+    _offloaded: Offloaded | None = None
 
     def __init__(
         self,
@@ -265,9 +266,11 @@ class Call(Arguments):
     def stack(self) -> list[frames.Frame]:
         """Where its function is now."""
         if (thread := self._thread) is not None:
-            found = frames.of_thread(thread)
-            return found if self._thread == thread else []  # by now the thread may be another call's
-        return frames.of_coroutine(self._coroutine)
+            found = frames.of_threads([thread])
+            found = found if self._thread == thread else []  # by now the thread may be another call's
+        else:
+            found = frames.of_coroutine(self._coroutine, self._offloaded.idents() if self._offloaded else {})
+        return frames.described(found)
 
     @property
     def held(self) -> bool:
@@ -356,7 +359,7 @@ class Call(Arguments):
         # A sub-handler's threads are its parent's, whose own `asyncio.timeout` must not wait for them.
         inherits = self.declaration.kind is HandlerKind.SUB and offloaded.get()
         threads = self.executor.threads.for_async_call() if traits.pool in ACTING and not inherits else None
-        token = offloaded.set(threads) if threads else None
+        token, self._offloaded = offloaded.set(threads) if threads else None, threads or inherits or None
         result, error, stopped = await isolated(work)
         if threads and token:
             offloaded.reset(token)

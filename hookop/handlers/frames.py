@@ -1,15 +1,23 @@
-"""Where in its code a running function is. Any thread may ask, and no value is ever read."""
+"""Where in its code a running function is. Any thread may ask, and no value is ever shown."""
 
+import asyncio
+import gc
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Iterable, Mapping
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _MAX_FRAMES = 30
+_CALLERS = ("hookop.handlers.execution", "hookop.handlers.offloading")
+_PARTS: dict[type, tuple[str, str]] = {
+    CoroutineType: ("cr_frame", "cr_await"),
+    GeneratorType: ("gi_frame", "gi_yieldfrom"),
+    AsyncGeneratorType: ("ag_frame", "ag_await"),
+}
 
 
 class Frame(NamedTuple):
@@ -23,21 +31,31 @@ class Frame(NamedTuple):
         return f"{self.file}:{self.line} in {self.function}"
 
 
-def of_thread(thread: int) -> list[Frame]:
-    """The outermost first, from the function that hookop has called."""
-    found = list(traceback.walk_stack(frame)) if (frame := sys._current_frames().get(thread)) else []
-    called = next((at for at, (each, _) in enumerate(found) if _module(each) == "hookop.handlers.execution"), 0)
-    return _described([each for each, _ in reversed(found[:called])])
+def of_threads(threads: Iterable[int]) -> list[FrameType]:
+    """Of the first of them, outermost first, from the function that hookop has called."""
+    tops = sys._current_frames()
+    found = next(([each for each, _ in traceback.walk_stack(tops[it])] for it in threads if it in tops), [])
+    called = next((at for at, each in enumerate(found) if _module(each) in _CALLERS), 0)
+    return found[:called][::-1]
 
 
-def of_coroutine(coroutine: Any) -> list[Frame]:
-    if not getattr(coroutine, "cr_running", False):
-        return _described(list(_awaited(coroutine)))
-    for top in sys._current_frames().values():  # it blocks its loop, so it is on that thread's stack
-        stack = [each for each, _ in traceback.walk_stack(top)]
-        if (own := coroutine.cr_frame) in stack:
-            return _described(stack[stack.index(own) :: -1])
-    return []
+def of_coroutine(coroutine: Any, threads: Mapping[Any, int]) -> list[FrameType]:
+    """Outermost first, on into the task or thread that it waits for. `threads` are its own, by their futures."""
+    found, seen, it = list[FrameType](), set[int](), coroutine
+    while it is not None and id(it) not in seen:  # two tasks may wait for each other
+        seen.add(id(it))
+        if isinstance(it, asyncio.Future) and it in threads:
+            return found + of_threads([threads[it]])
+        if not (names := _PARTS.get(type(it))):
+            it = _behind(it)
+        elif (frame := getattr(it, names[0])) is None:
+            break
+        elif frame.f_back:  # it blocks its loop, so the rest is on that thread's stack
+            return found + _called_by(frame)
+        else:
+            found.append(frame)
+            it = (_package(frame) == "asyncio" and _task_of(it)) or getattr(it, names[1])
+    return found or of_threads(threads.values())  # it was cancelled, and its object waits for them
 
 
 def where(stack: list[Frame]) -> str | None:
@@ -45,13 +63,34 @@ def where(stack: list[Frame]) -> str | None:
     return next((str(each) for each in reversed(stack) if each.is_own), None)
 
 
-def _awaited(coroutine: Any) -> Iterator[FrameType]:
-    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "gi_frame", None):
-        yield frame
-        coroutine = getattr(coroutine, "cr_await", None) or getattr(coroutine, "gi_yieldfrom", None)
+def _behind(it: Any) -> Any:
+    """What a thing without a frame waits for."""
+    if isinstance(it, asyncio.Task):
+        return it.get_coro()
+    if isinstance(it, asyncio.Future):  # a `gather` has children
+        return next((each for each in getattr(it, "_children", ()) if not each.done()), None)
+    # The iterator of a future, or one step of an async generator. Neither has an attribute for it.
+    return next((each for each in gc.get_referents(it) if isinstance(each, (asyncio.Future, *_PARTS))), None)
 
 
-def _described(frames: list[FrameType]) -> list[Frame]:
+def _task_of(coroutine: Any) -> Any:
+    """`wait`, `wait_for` and a task group await a future of their own, and have the tasks among their variables."""
+    for held in gc.get_referents(coroutine):
+        tasks = getattr(held, "_tasks", None) if isinstance(held, asyncio.TaskGroup) else held
+        for each in list(tasks) if type(tasks) is set else [tasks]:
+            if isinstance(each, asyncio.Task) and not each.done():
+                return each
+    return None
+
+
+def _called_by(frame: FrameType) -> list[FrameType]:
+    for top in sys._current_frames().values():
+        if frame in (stack := [each for each, _ in traceback.walk_stack(top)]):
+            return stack[stack.index(frame) :: -1]
+    return [frame]
+
+
+def described(frames: list[FrameType]) -> list[Frame]:
     frames = [each for each in frames if _package(each) != "hookop"]
     # An operator may be installed among its libraries. The handler itself shows that, unless something wraps it.
     installed = (

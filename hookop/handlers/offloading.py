@@ -4,6 +4,7 @@ Cancelling the handler does not stop them, and asyncio has no way to find them a
 """
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -15,13 +16,21 @@ class Offloaded:
 
     def __init__(self, acting: set[Future[Any]]) -> None:
         self.running: set[Future[Any]] = set()
+        self._idents: dict[asyncio.Future[Any], list[int]] = {}
         self.open = True
         self._acting = acting
 
-    def add(self, thread: Future[Any]) -> None:
+    def add(self, thread: Future[Any], awaited: asyncio.Future[Any], ident: list[int]) -> None:
+        """`ident` holds the thread's id while it runs: it may start before `awaited` exists."""
+        self._idents[awaited] = ident
+        thread.add_done_callback(lambda _: self._idents.pop(awaited))
         for group in (self.running, self._acting):
             group.add(thread)
             thread.add_done_callback(group.discard)
+
+    def idents(self) -> dict[asyncio.Future[Any], int]:
+        """Of those that have started, by the future that the handler has for each. Any thread may ask."""
+        return {awaited: each for awaited, ident in self._idents.copy().items() for each in ident}
 
     def let_go(self) -> None:
         """The handler has ended by itself, so what it leaves running is its own business."""
@@ -65,16 +74,19 @@ class Tap:
         if not (call and call.open and isinstance(executor, ThreadPoolExecutor | None)):
             return self._inner(executor, func, *args)
         thread: Future[None] = Future()
+        ident: list[int] = []
 
         def run() -> Any:
             if not thread.set_running_or_notify_cancel():
                 return None
+            ident.append(threading.get_ident())
             try:
                 return func(*args)
             finally:
+                ident.clear()
                 thread.set_result(None)
 
         awaited: asyncio.Future[Any] = asyncio.ensure_future(self._inner(executor, run))
         awaited.add_done_callback(lambda _: thread.cancel())  # which works only if it has not started
-        call.add(thread)
+        call.add(thread, awaited, ident)
         return awaited

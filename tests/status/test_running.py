@@ -1,6 +1,7 @@
 """A handler that hangs is named, with its line, and each that is behind it says what it waits for."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import re
@@ -108,6 +109,46 @@ def test_a_hanging_handler_is_named_everywhere_with_its_line_and_no_value(
     cluster.wait_converged("widgets", "w")
     cluster.wait_for("widgets", "w", lambda body: RUNNING not in body.meta.annotations)
     assert http.get(f"{widgets}/w").json()["calls"] == [] and metric(http, "hookop_handlers_running", **labels) == 0
+
+
+def test_the_line_is_found_in_the_task_or_thread_that_a_handler_waits_for(cluster, start, release, widgets):
+    @contextlib.asynccontextmanager
+    async def connection():
+        yield await stuck_on_the_loop(release, "")
+
+    async def in_a_group():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(stuck_on_the_loop(release, ""))
+
+    async def entering():
+        async with connection():
+            pass
+
+    ways = {
+        "task": lambda: asyncio.create_task(stuck_on_the_loop(release, "")),
+        "gather": lambda: asyncio.gather(asyncio.sleep(0), stuck_on_the_loop(release, "")),
+        "wait": lambda: asyncio.wait([asyncio.create_task(stuck_on_the_loop(release, ""))]),
+        "wait-for": lambda: asyncio.wait_for(stuck_on_the_loop(release, ""), 600),
+        "group": in_a_group,
+        "context": entering,
+        "thread": lambda: asyncio.to_thread(stuck_in_a_thread, release, ""),
+    }
+
+    @hookop.on.change("widgets", when=lambda name: name in ways)
+    async def waits(name):
+        await ways[name]()
+
+    @hookop.on.change("widgets", when=lambda name: name == "cancelled-thread", deadline=0.01)
+    async def overdue():
+        await ways["thread"]()
+
+    http = start()
+    for name in (*ways, "cancelled-thread"):
+        cluster.create("widgets", name)
+        line = line_of(stuck_in_a_thread, "wait()") if "thread" in name else line_of(stuck_on_the_loop, "await")
+        until(http, f"{widgets}/{name}", lambda it, at=line: any(str(c["at"]).endswith(at) for c in it["calls"]))
+    until(http, f"{widgets}/{name}", lambda it: "stuck_in_a_thread" in it["calls"][0]["stack"][0])
+    release.set()
 
 
 def test_a_handler_that_blocks_the_loop_is_found_too(cluster, start, release, widgets):
