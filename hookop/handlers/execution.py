@@ -33,7 +33,7 @@ from hookop.handlers.offloading import Offloaded, offloaded
 from hookop.handlers.patches import non_finite_fields, own_patch
 from hookop.handlers.reads import Read, reads
 from hookop.handlers.settings import OperatorSettings
-from hookop.handlers.signatures import NotRunError, Signature, check_ran
+from hookop.handlers.signatures import NotRunError, Signature, check_ran, module_of
 from hookop.handlers.threads import ACTING, Threads, outlast
 from hookop.handlers.types import Patch
 from hookop.logs import Once
@@ -270,7 +270,7 @@ class Call(Arguments):
             found = found if self._thread == thread else []  # by now the thread may be another call's
         else:
             found = frames.of_coroutine(self._coroutine, self._offloaded.idents() if self._offloaded else {})
-        return frames.described(found)
+        return frames.described(found, module_of(self.declaration.signature.fn))
 
     @property
     def held(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, NamedTuple
 
-_LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+_STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 _MAX_FRAMES = 30
 _CALLERS = ("hookop.handlers.execution", "hookop.handlers.offloading")
 _PARTS: dict[type, tuple[str, str]] = {
@@ -90,16 +90,13 @@ def _called_by(frame: FrameType) -> list[FrameType]:
     return [frame]
 
 
-def described(frames: list[FrameType]) -> list[Frame]:
-    frames = [each for each in frames if _package(each) != "hookop"]
-    # An operator may be installed among its libraries. The handler itself shows that, unless something wraps it.
-    installed = (
-        frames and all(each.f_code.co_filename.startswith(_LIBRARIES) for each in frames) and _package(frames[0])
-    )
+def described(frames: list[FrameType], module: str) -> list[Frame]:
+    """`module` is the handler's, whose package is the operator's own even where it is installed among libraries."""
     stack = []
-    for each in frames:
+    for each in (each for each in frames if _package(each) != "hookop"):
         file = each.f_code.co_filename
-        is_own = _package(each) == installed or not file.startswith((*_LIBRARIES, "<frozen"))
+        is_library = file.startswith((*_STANDARD, "<")) or f"-packages{os.sep}" in file
+        is_own = _package(each) == module.partition(".")[0] or not is_library
         stack.append(Frame(_short(file), each.f_lineno or 0, each.f_code.co_qualname, is_own))
     return stack if len(stack) <= _MAX_FRAMES else stack[: _MAX_FRAMES // 2] + stack[-_MAX_FRAMES // 2 :]
 

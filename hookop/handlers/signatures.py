@@ -86,6 +86,12 @@ def name_of(fn: Function) -> str:
     return getattr(fn, "__qualname__", type(fn).__qualname__)
 
 
+def module_of(fn: Function) -> str:
+    """Where the function is written, whatever wraps it."""
+    fn = inspect.unwrap(fn)
+    return module_of(fn.func) if isinstance(fn, functools.partial) else str(getattr(fn, "__module__", ""))
+
+
 def describe(fn: Function) -> str:
     """The function's name and where it is written."""
     code = getattr(inspect.unwrap(fn), "__code__", None)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import json
 import re
+import runpy
 import threading
 from pathlib import Path
 
@@ -148,6 +150,23 @@ def test_the_line_is_found_in_the_task_or_thread_that_a_handler_waits_for(cluste
         line = line_of(stuck_in_a_thread, "wait()") if "thread" in name else line_of(stuck_on_the_loop, "await")
         until(http, f"{widgets}/{name}", lambda it, at=line: any(str(c["at"]).endswith(at) for c in it["calls"]))
     until(http, f"{widgets}/{name}", lambda it: "stuck_in_a_thread" in it["calls"][0]["stack"][0])
+    release.set()
+
+
+def test_an_installed_operator_is_told_from_the_libraries_around_it(cluster, start, release, widgets, tmp_path):
+    def installed(name, text):
+        (file := tmp_path / "site-packages" / f"{name}.py").parent.mkdir(exist_ok=True)
+        file.write_text(text)
+        return runpy.run_path(str(file), run_name=name)["fn"]
+
+    retrying = installed("retrying", "import functools\nfn = lambda f: functools.wraps(f)(lambda **kw: f(**kw))")
+    query = installed("driver", "def fn(release): release.wait()")
+    provision = installed("acme", "def fn(query, release): query(release)")
+    hookop.on.change("widgets", id="h")(functools.partial(retrying(provision), query=query, release=release))
+    http = start()
+    cluster.create("widgets", "w")
+    [call] = until(http, f"{widgets}/w", lambda it: "driver.py" in str(it["calls"]))["calls"]
+    assert call["at"].endswith("acme.py:1 in fn")
     release.set()
 
 
