@@ -46,6 +46,8 @@ class Feed:
     changes: dict[Key, Entry | None] = field(default_factory=dict)
     """Only each object's latest, so a slow reader costs no more than a list."""
     versions: dict[Key, tuple[str, int]] = field(default_factory=dict)
+    _is_fresh: bool = False
+    """It has been listed since the last refusal."""
 
     def __post_init__(self) -> None:
         client, resource, query = (
@@ -58,6 +60,7 @@ class Feed:
     def listed(self, reflector: Reflector, entries: Mapping[Key, Entry], *, rewound: bool) -> None:
         self.changes |= {**dict.fromkeys(self.versions), **entries}
         self.versions = {key: (entry.uid, entry.version) for key, entry in entries.items()}
+        self._is_fresh = True
 
     def changed(self, event_type: str, body: Object) -> None:
         key = Key.of(self.inspector.resource, body)
@@ -72,8 +75,9 @@ class Feed:
         return versions == {key: version for key, (_, version) in self.versions.items()}
 
     def skip(self, reflector: Reflector) -> bool:
-        """Whoever may list and not watch gets a new list every few seconds."""
-        return self.optional or reflector.has_listed
+        """Whoever may list and not watch gets a new list every few seconds. Without even that, its objects are old."""
+        was_fresh, self._is_fresh = self._is_fresh, False
+        return was_fresh or (self.optional and not self.versions)
 
 
 @dataclass(slots=True)
@@ -143,7 +147,8 @@ class Follower:
                 - time.monotonic()
                 + min((r.active_at or time.monotonic() for r in reflectors), default=time.monotonic())
             )
-        problem = problem or (f"The API server does not answer for {failing}." if failing else self._trouble or None)
+        does = "refuses to list" if any(r.failing_since and r.forbidden for r in reflectors) else "does not answer for"
+        problem = problem or (f"The API server {does} {failing}." if failing else self._trouble or None)
         live = any(feed.inspector.live for feed in self._feeds) if self._feeds else self._leading
         return WatchEvent.model_validate(
             {"type": kind, "time": moment(now), "heard": moment(self._heard), "problem": problem, "live": live}

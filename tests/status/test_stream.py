@@ -207,6 +207,9 @@ def test_the_command_follows_for_a_user_who_may_not_watch(
     cluster.patch("widgets", "w", spec={"fail": "seen"})
     watching.wait_for("provision: seen")
     assert "Not live" not in watching.log
+    if verbs == "list":
+        grant(cluster, "u", [rule("widgets", "get")])
+        watching.wait_for("The API server refuses to list widgets")
 
 
 def test_the_command_lists_again_for_an_operator_that_has_no_stream():
