@@ -10,7 +10,7 @@ import typer
 from hookop.cli.status_commands import Selection
 from hookop.cli.tables import ObjectTable, one_line
 from hookop.errors import RequestError
-from hookop.status.clients import Address, NoStreamError
+from hookop.status.clients import SILENCE_SECONDS, Address, NoStreamError
 from hookop.status.reports import ObjectReport, WatchEvent
 from hookop.tasks import alongside
 
@@ -59,6 +59,7 @@ class _Watch:
         self._selection, self._address, self._screen = selection, address, screen
         self._shown: dict[str, ObjectReport] = {}
         self._heard: datetime | None = None
+        self._alarm: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         events = self._streamed
@@ -78,6 +79,7 @@ class _Watch:
     async def _follow(self, stream: AsyncGenerator[WatchEvent]) -> None:
         listed: dict[str, ObjectReport] | None = {}
         async for event in stream:
+            self._expect_more()
             if report := event.object:
                 if listed is None:
                     self._update({report.uid: None if event.type == "deleted" else report})
@@ -97,6 +99,16 @@ class _Watch:
             elif listed is None:
                 self._heard = datetime.now()
                 self._screen.live(self)
+
+    def _expect_more(self) -> None:
+        """A request that hangs holds up the heartbeats too, for much longer than it takes to notice that."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_later(SILENCE_SECONDS, self._on_silence)
+
+    def _on_silence(self) -> None:
+        if self._heard:
+            self._screen.stale(self, self._heard, "No answer has come since.")
 
     def _update(self, now: dict[str, ObjectReport | None]) -> None:
         deleted = [self._shown.pop(uid) for uid, report in now.items() if report is None and uid in self._shown]

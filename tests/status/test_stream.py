@@ -1,5 +1,6 @@
 """`/v1/watch`, and `hookop status --watch`."""
 
+import asyncio
 import contextlib
 import json
 import signal
@@ -10,7 +11,7 @@ import respx
 from typer.testing import CliRunner
 
 import hookop
-from hookop.cli import app
+from hookop.cli import app, status_watch
 from hookop.local.processes import free_port
 from hookop.status import stream
 from hookop.testing import wait_until
@@ -210,6 +211,48 @@ def test_the_command_follows_for_a_user_who_may_not_watch(
     if verbs == "list":
         grant(cluster, "u", [rule("widgets", "get")])
         watching.wait_for("The API server refuses to list widgets")
+
+
+def watch_until(monkeypatch, is_enough, *arguments):
+    """The lines that the command prints, until they are enough."""
+    lines = []
+
+    def echo(line, **_):
+        lines.append(line)
+        if is_enough(lines):
+            task.cancel()
+
+    async def watch(*args, **options):
+        nonlocal task
+        task = asyncio.create_task(real(*args, **options))
+        await asyncio.wait([task], timeout=20)
+        return task.result() if task.done() and not task.cancelled() else 0
+
+    task, real = None, status_watch.watch
+    monkeypatch.setattr(status_watch, "watch", watch)
+    monkeypatch.setattr("typer.echo", echo)
+    CliRunner().invoke(app, ["status", "-w", *arguments], catch_exceptions=False)
+    return lines
+
+
+def test_the_command_says_when_a_request_to_the_api_server_hangs(
+    cluster, control_plane, registry, run_operator, tmp_path, monkeypatch
+):
+    hookop.on.change("widgets", id="login", related={"secrets": lambda: "admin"})(lambda: None)
+    run_operator(registry)
+    cluster.create("widgets", "w")
+    cluster.wait_converged("widgets", "w")
+    monkeypatch.setattr(status_watch, "SILENCE_SECONDS", 0.3, raising=False)
+    monkeypatch.setattr("hookop.status.follower._ACTIVITY_SECONDS", 0.1)
+    with Proxy(control_plane.url) as proxy:
+        config = control_plane.write_kubeconfig(tmp_path / "k", {"token": control_plane.token}, server=proxy.url)
+
+        def is_warned(lines):
+            proxy.stall()
+            return "Not live" in lines[-1]
+
+        lines = watch_until(monkeypatch, is_warned, "widgets/w", "-n", cluster.namespace, f"--kubeconfig={config}")
+    assert "converged" in lines[1] and "No answer has come" in lines[-1]
 
 
 def test_the_command_lists_again_for_an_operator_that_has_no_stream():
