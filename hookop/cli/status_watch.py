@@ -15,14 +15,17 @@ from hookop.status.reports import ObjectReport, WatchEvent
 from hookop.tasks import alongside
 
 _RETRY_SECONDS = 1.0
+# Each name takes a stream, of which an operator gives a user eight, the status page's included.
+_MAX_STREAMS = 4
 
 
 async def watch(selection: Selection, *, as_json: bool) -> int:
     screen = _Screen(selection, as_json)
     if selection.named:
         await selection.reports()  # a wrong name is an error, as without --watch
-    addresses: list[Address | None] = [*selection.named] or [None]
-    async with alongside(*(_Watch(selection, each, screen).run() for each in addresses)):
+    polls = len(selection.named) > _MAX_STREAMS
+    addresses: list[Address | None] = [None] if polls or not selection.named else [*selection.named]
+    async with alongside(*(_Watch(selection, each, screen).run(polls=polls) for each in addresses)):
         await asyncio.Future()
     return 0
 
@@ -61,8 +64,8 @@ class _Watch:
         self._heard: datetime | None = None
         self._alarm: asyncio.TimerHandle | None = None
 
-    async def run(self) -> None:
-        events = self._streamed
+    async def run(self, *, polls: bool) -> None:
+        events = self._polled if polls else self._streamed
         while True:
             try:
                 async with contextlib.aclosing(events()) as stream:

@@ -255,6 +255,20 @@ def test_the_command_says_when_a_request_to_the_api_server_hangs(
     assert "converged" in lines[1] and "No answer has come" in lines[-1]
 
 
+def test_the_command_follows_more_names_than_a_user_may_have_streams(
+    cluster, registry, run_operator, editor, provision, monkeypatch
+):
+    names = [
+        cluster.create("widgets", f"w{n}", spec={})["metadata"]["name"] for n in range(stream.MAX_STREAMS_EACH + 1)
+    ]
+    server = (f"--server={run_operator(registry).url}", f"--token={editor}", "--insecure-skip-tls-verify")
+
+    def has_all(lines):
+        return {json.loads(line)["name"] for line in lines} == {*names}
+
+    assert has_all(watch_until(monkeypatch, has_all, "widgets", *names, "-ojson", "-n", cluster.namespace, *server))
+
+
 def test_the_command_lists_again_for_an_operator_that_has_no_stream():
     facts = {"resource": "widgets", "kind": "Widget", "namespace": "default", "name": "w", "uid": "1", "seq": 1}
     page = {"items": [facts | {"state": "behind", "converged": False, "error": None, "handlers": []}]}
