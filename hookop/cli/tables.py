@@ -41,11 +41,15 @@ class Table:
 class ObjectTable(Table):
     def __init__(self, *, namespaces: bool) -> None:
         self._first = 0 if namespaces else 1
+        self._last: dict[str, Row] = {}
         super().__init__(*("NAMESPACE", "NAME", "STATE", "SEQ", "HANDLERS", "DETAIL")[self._first :])
 
     def show(self, reports: Sequence[ObjectReport], state: str | None = None) -> None:
+        """Less the rows that read as they last did: a report also changes with each run of a timer."""
         ordered = sorted(reports, key=lambda report: list(ObjectState).index(report.state))
-        self.print([_row(report, state)[self._first :] for report in ordered])
+        rows = {report.uid: _row(report, state)[self._first :] for report in ordered}
+        self.print([row for uid, row in rows.items() if self._last.pop(uid, None) != row])
+        self._last |= {} if state else rows
 
 
 def print_handlers(report: ObjectReport) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import signal
 
@@ -267,6 +268,25 @@ def test_the_command_follows_more_names_than_a_user_may_have_streams(
         return {json.loads(line)["name"] for line in lines} == {*names}
 
     assert has_all(watch_until(monkeypatch, has_all, "widgets", *names, "-ojson", "-n", cluster.namespace, *server))
+
+
+def test_the_command_prints_a_row_only_when_it_changes(cluster, registry, run_operator, editor, provision, monkeypatch):
+    @hookop.timer("widgets", interval=0.05)
+    def tick():
+        if has_begun and (ticks.append(None) or len(ticks) == 12):
+            cluster.patch("widgets", "w", spec={"fail": "seen"})
+
+    def has_failed(lines):
+        has_begun.append(None)
+        return "seen" in lines[-1]
+
+    has_begun, ticks = [], []
+    monkeypatch.setattr("hookop.status.follower._ACTIVITY_SECONDS", 0.1)
+    server = (f"--server={run_operator(registry).url}", f"--token={editor}", "--insecure-skip-tls-verify")
+    cluster.create("widgets", "w", spec={})
+    cluster.wait_converged("widgets", "w")
+    lines = watch_until(monkeypatch, has_failed, "widgets/w", "-n", cluster.namespace, *server)
+    assert "seen" in lines[-1] and all(a.split() != b.split() for a, b in itertools.pairwise(lines))
 
 
 def test_the_command_lists_again_for_an_operator_that_has_no_stream():
