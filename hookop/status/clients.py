@@ -113,13 +113,20 @@ class FromCluster:
             kinds = [self._inspector(kind)] if kind else list(map(self._of, await self._likely_kinds()))
             feeds = [Feed(replace(each, with_lines=bool(name)), namespace, name, optional=not kind) for each in kinds]
             handled: set[str] = set()
+            held: dict[str, dict[str, WatchEvent]] = {}  # by kind, until one of its objects has been handled
             try:
                 async with contextlib.aclosing(Follower(feeds).events()) as events:
                     async for event in events:
-                        if (report := event.object) and (kind or report.state is not ObjectState.UNHANDLED):
+                        if (report := event.object) and report.resource not in handled:
+                            earlier = held.setdefault(report.resource, {})
+                            earlier.pop(report.uid, None)
+                            if not kind and report.state is ObjectState.UNHANDLED:
+                                earlier |= {report.uid: event} if event.type == "object" else {}
+                                continue
                             handled.add(report.resource)
-                        if report is None or report.resource in handled:
-                            yield event
+                            for each in held.pop(report.resource).values():
+                                yield each
+                        yield event
             except ApiError as error:
                 if name and error.code == 403:  # it takes `list`, where a look at one object takes only `get`
                     raise NoStreamError from None

@@ -289,6 +289,16 @@ def test_the_command_prints_a_row_only_when_it_changes(cluster, registry, run_op
     assert "seen" in lines[-1] and all(a.split() != b.split() for a, b in itertools.pairwise(lines))
 
 
+def test_the_command_shows_the_unhandled_objects_of_a_handled_kind(cluster, registry, run_operator, monkeypatch):
+    hookop.on.change("widgets", id="h", when=lambda name: name == "b")(lambda: None)
+    run_operator(registry)
+    for name in "abc":
+        cluster.create("widgets", name)
+    cluster.wait_converged("widgets", "b")
+    lines = watch_until(monkeypatch, lambda lines: "/c " in lines[-1], "-n", cluster.namespace)
+    assert sorted(line.split()[0][-1] for line in lines[1:]) == ["a", "b", "c"]
+
+
 def test_the_command_lists_again_for_an_operator_that_has_no_stream():
     facts = {"resource": "widgets", "kind": "Widget", "namespace": "default", "name": "w", "uid": "1", "seq": 1}
     page = {"items": [facts | {"state": "behind", "converged": False, "error": None, "handlers": []}]}
