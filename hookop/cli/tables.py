@@ -88,9 +88,11 @@ def title(report: ObjectReport) -> str:
 
 
 def holdup(report: ObjectReport) -> str:
-    if report.state is ObjectState.UNHANDLED:
+    # By its calls, as a timer or a resume handler is not among its handlers.
+    calls = [call for call in report.calls if call.since and call.on not in ("daemon", "subhandler")]
+    running = [f"{call.handler}: {_doing(call.handler, call.since, report)}" for call in calls]
+    if report.state is ObjectState.UNHANDLED and not running:
         return "no operator has handled it"
-    running = [f"{each.id}: {_doing(each, report)}" for each in report.handlers if each.running_since]
     due = [f"{h.id}: {why}" for h in report.handlers if not h.running_since and (why := h.waiting or h.due_because)]
     return "; ".join([*running, *([report.error] if report.error else due)])
 
@@ -107,13 +109,13 @@ def _row(report: ObjectReport, state: str | None) -> Row:
     return report.namespace or "-", title(report), state or report.state, report.seq, done, detail
 
 
-def _doing(handler: HandlerReport, report: ObjectReport) -> str:
+def _doing(handler: str, since: datetime | None, report: ObjectReport) -> str:
     """Without the leader's word, it may also have ended with its process."""
-    own = [call for call in report.calls if f"{call.handler}/".startswith(f"{handler.id}/")]
+    own = [call for call in report.calls if f"{call.handler}/".startswith(f"{handler}/")]
     at = next((f", at {call.at}" for call in reversed(own) if call.at), "")
     if report.live:
-        return f"running for {_from_now(handler.running_since).removesuffix(' ago').removeprefix('in ')}{at}"
-    return f"started {_from_now(handler.running_since)} and has not finished{at}"
+        return f"running for {_from_now(since).removesuffix(' ago').removeprefix('in ')}{at}"
+    return f"started {_from_now(since)} and has not finished{at}"
 
 
 def _call_row(call: CallReport) -> Row:
@@ -122,7 +124,7 @@ def _call_row(call: CallReport) -> Row:
 
 def _handler_rows(handler: HandlerReport, report: ObjectReport) -> list[Row]:
     seq = handler.seq if handler.seq == handler.latest_seq else f"{handler.seq} of {handler.latest_seq}"
-    now = _doing(handler, report) if handler.running_since else handler.waiting
+    now = _doing(handler.id, handler.running_since, report) if handler.running_since else handler.waiting
     detail = "; ".join(filter(None, (now, handler.error))) or handler.due_because
     return [
         (handler.id, handler.state, seq, handler.attempts, _from_now(handler.next_retry), detail),

@@ -220,6 +220,23 @@ def test_timers_and_daemons_show_and_a_daemon_is_never_slow(cluster, start, rele
     release.set()
 
 
+def test_a_resume_handler_or_timer_that_hangs_shows_in_the_list(cluster, registry, run_operator, release, editor):
+    @hookop.on.resume("widgets", id="reconnect")
+    @hookop.timer("widgets", id="tick", interval=60)
+    def hang():
+        started.append(None)
+        release.wait()
+
+    started = []
+    cluster.create("widgets", "w")
+    operator = run_operator(registry, wait=False)
+    wait_until(lambda: len(started) == 2)
+    server = (f"--server={operator.url}", f"--token={editor}", "--insecure-skip-tls-verify")
+    shown = status(cluster, "widgets", *server)
+    release.set()
+    assert "reconnect: running for" in shown and "tick: running for" in shown
+
+
 def test_a_startup_handler_that_hangs_is_named(registry, run_operator, release, caplog):
     @hookop.on.startup(id="connect")
     def connect(settings):
