@@ -40,7 +40,8 @@ class RunningNotes:
         context, uid, present = self._context, body["metadata"]["uid"], annotations_of(body).get(key)
         handlers = context.catalog.for_object(body)
         is_due_anyway = context.identity.keys(body).progress in reply.annotations
-        if not (handlers and handlers.stamped) or (pause_of(body, context.identity) is not None and not is_due_anyway):
+        is_paused = pause_of(body, context.identity) is not None
+        if not (handlers and handlers.stamped):
             return
         now, least = context.executor.clock(), context.executor.settings.execution.slow_seconds
         begun = {
@@ -62,7 +63,9 @@ class RunningNotes:
             reply.resync_within(since + least - now if now - since < least else now - since)
         if reply.orders.running and not begun:  # one that waits for a thread may start at any time
             reply.resync_within(max(least, _BRIEF_SECONDS))
-        if not (is_due_anyway or has_ended or slow):
+        if is_paused and present and begun:  # nothing else tells of a sync handler's end
+            reply.resync_within(_BRIEF_SECONDS)
+        if not (is_due_anyway or has_ended or (slow and not is_paused)):
             return
         text = running.dump(uid, [*calls.values()]) if calls else None
         if text and annotation_bytes(annotations_of(body) | {key: text}) > MAX_ANNOTATION_BYTES - _SPARE_BYTES:

@@ -282,6 +282,21 @@ def test_a_note_costs_no_write_before_the_threshold_and_a_leftover_is_removed(cl
     assert RUNNING not in cluster.wait_converged("widgets", "left")["metadata"]["annotations"]
 
 
+def test_a_note_does_not_outlast_its_handler_on_a_paused_object(cluster, start, release):
+    hookop.on.sync("widgets", id="hangs")(lambda: release.wait() and None)
+    paused = {"hookop.dev/paused": "it hangs"}
+    uid = cluster.create("widgets", "crashed", metadata={"annotations": paused})["metadata"]["uid"]
+    note = running.dump(uid, [running.Noted("hangs", "sync", 1)])
+    cluster.patch("widgets", "crashed", metadata={"annotations": {RUNNING: note}})
+    start(slow_seconds=0.1)
+    cluster.create("widgets", "w")
+    cluster.wait_for("widgets", "w", lambda body: body.meta.annotations[RUNNING])
+    cluster.patch("widgets", "w", metadata={"annotations": paused})
+    release.set()
+    for name in ("crashed", "w"):
+        cluster.wait_for("widgets", name, lambda body: RUNNING not in body.meta.annotations)
+
+
 def test_format_1_of_the_note_is_read_and_nonsense_is_none():
     sample = (Path(__file__).parent / "samples/running-v1.json").read_text().strip()
     calls = [running.Noted("provision", "change", 1893456000.5, "handlers.py:12 in provision")]
