@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 from hookop.assembly import Context
 from hookop.controller.store import Key
@@ -10,7 +11,9 @@ from hookop.core import running
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, annotations_of
 from hookop.core.input_verdict import WAITS_FOR
+from hookop.core.snapshot import Snapshot
 from hookop.core.status import HandlerState, ObjectState
+from hookop.core.sync_status import SyncStatus
 from hookop.handlers import frames
 from hookop.handlers.kinds import TRAITS, HandlerKind
 from hookop.reconciler.reconciler import Reconciler
@@ -34,6 +37,10 @@ class Activity:
     limited: frozenset[str] = frozenset()
     """The ids of those that have a `limit=`."""
     finished: tuple[str, ...] = ()
+    syncs: frozenset[str] = frozenset()
+    """The ids of the sync handlers, which take turns among themselves and run beside the others."""
+    is_syncing: bool = False
+    """They have been started, so one that is not running has no thread yet."""
 
     @classmethod
     def noted_on(cls, body: Object, identity: Identity, report: ObjectReport, *, with_lines: bool) -> "Activity":
@@ -43,27 +50,27 @@ class Activity:
         first = noted[0] if noted else None  # the others may be its sub-handlers
         if first is None or ended.get(first.handler, 0) > first.since:
             return cls()
-        return cls(
-            tuple(
-                CallReport(handler=c.handler, on=c.on, since=moment(c.since), at=c.at if with_lines else None)
-                for c in noted
-            )
+        calls = tuple(
+            CallReport(handler=c.handler, on=c.on, since=moment(c.since), at=c.at if with_lines else None)
+            for c in noted
         )
+        synced = SyncStatus.on(Snapshot(body, identity))
+        return cls(calls, syncs=frozenset(synced.handlers if synced else ()))
 
     def shown_in(self, report: ObjectReport) -> ObjectReport:
         """In place of whatever activity the report had."""
         if not (self.calls or self.held_by or self.finished or report.calls or not report.converged):
             return report if report.live == self.live else report.model_copy(update={"live": self.live})
-        is_paused = report.state is ObjectState.PAUSED
-        handlers = [each.model_copy(update=self._of(each, is_paused)) for each in report.handlers]
+        handlers = [each.model_copy(update=self._of(each, report)) for each in report.handlers]
         return report.model_copy(update={"handlers": handlers, "calls": list(self.calls), "live": self.live})
 
-    def _of(self, handler: HandlerReport, is_paused: bool) -> Object:
+    def _of(self, handler: HandlerReport, report: ObjectReport) -> Object:
+        is_paused = report.state is ObjectState.PAUSED
         call = next((each for each in self.calls if each.handler == handler.id and each.on in _IN_TURN), None)
-        wait, words = (call.waits_for, None) if call else (None, None) if is_paused else self._wait(handler)
+        wait, words = (call.waits_for, None) if call else (None, None) if is_paused else self._wait(handler, report)
         return {"running_since": call and call.since, "waits_for": wait, "waiting": words or (wait and _WORDS[wait])}
 
-    def _wait(self, handler: HandlerReport) -> tuple[Wait | None, str | None]:
+    def _wait(self, handler: HandlerReport, report: ObjectReport) -> tuple[Wait | None, str | None]:
         is_overdue = handler.next_retry is not None and handler.next_retry <= datetime.now(UTC)
         if not (handler.state is HandlerState.PENDING or is_overdue):
             return None, None
@@ -71,8 +78,12 @@ class Activity:
             return Wait.HANDLER, handler.due_because
         if handler.id in self.finished:
             return None, _FINISHED
-        if ahead := next((each.handler for each in self.calls if each.on in _IN_TURN), None):
-            return Wait.HANDLER, f"{WAITS_FOR}{ahead}, as an object's handlers run one at a time"
+        is_sync = handler.id in self.syncs
+        for call in self.calls:
+            if call.on in _IN_TURN and (report.deleting or is_sync == (call.on == HandlerKind.SYNC)):
+                return Wait.HANDLER, f"{WAITS_FOR}{call.handler}, as an object's handlers run one at a time"
+        if is_sync and (self.is_syncing or self.held_by is Wait.THREAD):
+            return (Wait.THREAD if self.is_syncing else None), None
         return (None if self.held_by is Wait.LIMIT and handler.id not in self.limited else self.held_by), None
 
 
@@ -85,17 +96,21 @@ class Live:
             each.resource: frozenset(d.id for d in each.declarations if d.limit and d.traits.reasons)
             for each in context.catalog
         }
+        self._syncs = {each.resource: frozenset(d.id for d in each.of(HandlerKind.SYNC)) for each in context.catalog}
 
     def of(self, key: Key, uid: str, *, with_lines: bool = False, older_than: float = 0) -> Activity:
         """`older_than` leaves out calls that have only just begun, and whatever else is about to pass."""
         calls, pass_ = tuple(self._calls(uid, with_lines, older_than)), self._reconciler.pass_of(uid)
+        found = partial(
+            Activity, calls, True, syncs=self._syncs[key.resource], is_syncing=uid in self._context.executor.syncing
+        )
         if pass_:
             is_brief = self._context.executor.clock() - pass_.began < older_than
             held_by = Wait.THREAD if pass_.in_line and not is_brief else None
-            return Activity(calls, True, held_by, finished=() if is_brief else pass_.finished)
+            return found(held_by, finished=() if is_brief else pass_.finished)
         if self._reconciler.limits.holds(uid):
-            return Activity(calls, True, Wait.LIMIT, self._limited[key.resource])
-        return Activity(calls, True, Wait.TURN if key in self._context.queue else None)
+            return found(Wait.LIMIT, self._limited[key.resource])
+        return found(Wait.TURN if key in self._context.queue else None)
 
     def _calls(self, uid: str, with_lines: bool, older_than: float) -> Iterator[CallReport]:
         executor = self._context.executor

@@ -201,6 +201,23 @@ def test_each_reason_to_wait_reads_differently(cluster, start, release, widgets,
     release.set()
 
 
+def test_sync_and_change_handlers_do_not_wait_for_each_other(cluster, start, release, widgets, monkeypatch):
+    monkeypatch.setattr("hookop.reconciler.reconciler.PATIENCE", 0.05)
+    monkeypatch.setattr("hookop.children.middleware._PATIENCE", 0.05)
+    hookop.on.sync("widgets", id="parts")(lambda spec: ("hang" in spec and release.wait() and None) or None)
+    hookop.on.update("widgets", id="work", field="spec.size")(lambda: None)
+    http = start(max_workers=1)
+    for name in ("first", "second"):
+        cluster.create("widgets", name, spec={})
+        cluster.wait_converged("widgets", name)
+    cluster.patch("widgets", "first", spec={"hang": True})
+    until(http, f"{widgets}/first", lambda it: handlers(it)["parts"]["runningSince"])
+    for name, handler in (("first", "work/spec.size"), ("second", "parts")):
+        cluster.patch("widgets", name, spec={"size": 1})
+        until(http, f"{widgets}/{name}", lambda it, h=handler: handlers(it)[h]["waitsFor"] == "thread")
+    release.set()
+
+
 def test_timers_and_daemons_show_and_a_daemon_is_never_slow(cluster, start, release, widgets, caplog):
     hookop.timer("widgets", id="tick", interval=60, limit=1)(lambda: release.wait() and None)
     hookop.daemon("widgets", id="follow")(lambda stopped: stopped.wait() and None)
