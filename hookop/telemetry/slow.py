@@ -22,8 +22,9 @@ async def report_slow_handlers(executor: Executor) -> None:
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         now, least = executor.clock(), executor.settings.execution.slow_seconds
-        said = {call: said.get(call, 0) for calls in executor.running.values() for call in _innermost([*calls])}
-        for call, last in said.items():
+        said = {call: said.get(call, 0) for calls in executor.running.values() for call in calls}
+        for call in (call for calls in executor.running.values() for call in _innermost([*calls])):
+            last = said[call]
             if call.running_since and (seconds := now - call.running_since) >= max(least, 2 * last):
                 said[call] = seconds
                 _say(call, seconds, first=not last)

@@ -254,6 +254,27 @@ def test_a_resume_handler_or_timer_that_hangs_shows_in_the_list(cluster, registr
     assert "reconnect: running for" in shown and "tick: running for" in shown
 
 
+def test_a_slow_parent_is_not_news_again_after_each_sub_handler(cluster, start, monkeypatch):
+    monkeypatch.setattr("hookop.telemetry.slow._LOOK_SECONDS", 0.01)
+    monkeypatch.setattr("hookop.telemetry.slow._say", lambda call, _, first: first and firsts.append(call.id))
+    firsts = []
+
+    async def named(handler):
+        while handler not in firsts:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    @hookop.on.change("widgets", id="parent")
+    async def parent():
+        await named("parent")
+        await hookop.execute(fns={"step": functools.partial(named, "parent/step")})
+        await asyncio.sleep(0.05)
+
+    start(slow_seconds=0.01)
+    cluster.create("widgets", "w")
+    cluster.wait_converged("widgets", "w")
+    assert firsts == ["parent", "parent/step"]
+
+
 def test_a_startup_handler_that_hangs_is_named(registry, run_operator, release, caplog):
     @hookop.on.startup(id="connect")
     def connect(settings):
