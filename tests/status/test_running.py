@@ -8,6 +8,7 @@ import json
 import re
 import runpy
 import threading
+from collections import deque
 from pathlib import Path
 
 import pytest
@@ -318,6 +319,24 @@ def test_a_note_costs_no_write_before_the_threshold_and_a_leftover_is_removed(cl
     assert RUNNING not in cluster.wait_converged("widgets", "w")["metadata"]["annotations"]
     assert audit.writes("widgets", "w") == ["patch", "patch"]  # that it is due, and its outcome
     assert RUNNING not in cluster.wait_converged("widgets", "left")["metadata"]["annotations"]
+
+
+def test_the_note_of_a_slow_sync_handler_does_not_keep_it_running(cluster, start, widgets, monkeypatch):
+    monkeypatch.setattr("hookop.children.middleware._PATIENCE", 0.05)
+    calls = []
+
+    @hookop.on.sync("widgets")
+    async def slow():
+        calls.append(None)
+        await asyncio.sleep(0.4)
+
+    http = start(slow_seconds=0.1)
+    cluster.create("widgets", "w")
+    cluster.wait_for("widgets", "w", lambda body: body.meta.annotations[RUNNING])
+    cluster.wait_converged("widgets", "w")
+    idle = deque([False], maxlen=4)
+    wait_until(lambda: idle.append(not http.get(f"{widgets}/w").json()["calls"]) or all(idle) or len(calls) > 5)
+    assert len(calls) <= 5 and RUNNING not in cluster.get("widgets", "w")["metadata"]["annotations"]
 
 
 def test_a_note_does_not_outlast_its_handler_on_a_paused_object(cluster, start, release):
