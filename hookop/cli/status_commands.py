@@ -89,7 +89,7 @@ async def trigger(selection: Selection, everything: bool, ids: Sequence[str], ti
         if not due:
             return after, f"triggered, to no effect. {after.note or 'No handler is due by default; use --handler.'}"
         later = ", for when it is unpaused" if after.state is ObjectState.PAUSED else ""
-        return after, f"triggered{later}: {', '.join(due)}"
+        return after, f"triggered{later}: {', '.join(due)}" + (f". {after.note}" if after.note and not later else "")
 
     return await _each(selection, everything, one, timeout)
 

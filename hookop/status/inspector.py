@@ -147,7 +147,7 @@ class Inspector:
                 if not error.outdated:
                     raise
             else:
-                return outcome(before, await self.report(triggered), ids, self.handlers)
+                return outcome(triggered, before, await self.report(triggered), ids, self.handlers)
             await asyncio.sleep(backoff(tries, 0.01, 0.5))
         raise RequestError(409, f"The trigger of {name!r} was turned down {_TRIGGER_TRIES} times; try again.")
 

@@ -387,3 +387,24 @@ def test_a_trigger_says_which_handlers_will_run_or_why_none(cluster, start, widg
     answer = http.post(f"{widgets}/{name}/reconcile", json=body)
     assert (answer.status_code, answer.json()["triggered"]) == (202, triggered)
     assert note in answer.json()["note"] if note else answer.json()["note"] is None
+
+
+def test_a_trigger_promises_no_handler_that_may_not_run(cluster, start, widgets):
+    @hookop.on.change("widgets", id="bad")
+    def bad():
+        raise hookop.PermanentError("no")
+
+    hookop.on.change("widgets", id="later", after=["bad"])(lambda: None)
+    hookop.on.update("widgets", id="labelled", labels={"a": "b"})(lambda: None)
+    hookop.on.resume("widgets", id="resumes", labels={"a": "b"})(lambda: None)
+    hookop.on.update("widgets", id="asked", when=lambda: False)(lambda: None)
+    cluster.create("widgets", "w")
+    http = start()
+    for name, triggered, note in (
+        ("labelled", [], "the filters of labelled leave the object out"),
+        ("resumes", [], "the filters of resumes leave the object out"),
+        ("asked", ["asked"], "asked have yet to be asked, and may leave the object out"),
+        ("later", ["later"], "later: it waits for bad, which has failed"),
+    ):
+        answer = http.post(f"{widgets}/w/reconcile", json={"handlers": [name]}).json()
+        assert answer["triggered"] == triggered and note in answer["note"]
