@@ -23,6 +23,7 @@ from hookop.tasks import until
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.5, 10.0
 # Of a watch's timeout. The rest allows for clocks that run at different rates.
 _EARLY = 0.95
+_USUAL_429S = 2
 
 
 class EventHandler(Protocol):
@@ -84,6 +85,11 @@ class Reflector:
 
     def __str__(self) -> str:
         return f"{self.resource} ({self.resource.version})" + (f" in {self.namespace}" if self.namespace else "")
+
+    @property
+    def is_turned_away(self) -> bool:
+        """By 429s, and more often than is usual on a new CRD or after a restart."""
+        return self._failures > _USUAL_429S and isinstance(self.last_error, ApiError) and self.last_error.code == 429
 
     async def listed_with(self, query: Mapping[str, str]) -> None:
         """Go on with another query, and return when its list is in."""

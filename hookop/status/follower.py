@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 from hookop.controller.reflector import Reflector, Timing
 from hookop.controller.store import Entry, Key
@@ -30,7 +29,6 @@ _ACTIVITY_SECONDS = 1.0
 _RECHECK_UNSETTLED, _RECHECK_SETTLED = 2.0, 30.0
 # About a millisecond's work, after which an admission request may have its turn.
 _BETWEEN_PAUSES = 10
-_BATCH = 500
 _QUIET = logging.Logger("hookop.follower", logging.CRITICAL)  # its troubles go to its reader
 
 
@@ -118,11 +116,15 @@ class Follower:
                     task.result()
                 has_listed = is_synced or self._has_listed()
                 for feed in self._feeds:
-                    async for event in self._changes(feed):
-                        yield event
+                    async for change in self._changes(feed):
+                        if change:
+                            yield change
+                        elif time.monotonic() >= beat_at:
+                            beat_at = time.monotonic() + HEARTBEAT_SECONDS
+                            yield self.sign("heartbeat")
                 if is_idle := not any(feed.changes for feed in self._feeds):
                     self._trouble = ""
-                if has_listed and not is_synced and (is_idle or time.monotonic() >= beat_at) and self._has_shown_all():
+                if has_listed and not is_synced and self._has_shown_all():
                     is_synced = True
                     yield self.sign("synced")
                 if is_synced and time.monotonic() >= look_at:
@@ -140,7 +142,9 @@ class Follower:
     def sign(self, kind: str, problem: str | None = None) -> WatchEvent:
         """An event about the stream itself."""
         reflectors, now = [feed.reflector for feed in self._feeds], time.time()
-        failing = ", ".join(dict.fromkeys(str(each.resource) for each in reflectors if each.failing_since))
+        failing = ", ".join(
+            dict.fromkeys(str(each.resource) for each in reflectors if each.failing_since or each.is_turned_away)
+        )
         if not failing:
             self._heard = (
                 now
@@ -165,12 +169,13 @@ class Follower:
     def _has_shown_all(self) -> bool:
         return all(key in self._shown or entry is None for feed in self._feeds for key, entry in feed.changes.items())
 
-    async def _changes(self, feed: Feed) -> AsyncIterator[WatchEvent]:
-        keys = list(islice(feed.changes, _BATCH))
+    async def _changes(self, feed: Feed) -> AsyncIterator[WatchEvent | None]:
+        """With a None at each pause. All that are waiting share one fetcher, so children are listed once."""
         fetcher = None if feed.name else feed.inspector.fetcher()
-        for place, key in enumerate(keys):
+        for place, key in enumerate(list(feed.changes)):
             if place % _BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
+                yield None
             entry, last = feed.changes.pop(key), self._shown.get(key)
             if last and (entry is None or entry.uid != last.uid):
                 del self._shown[key]

@@ -13,8 +13,13 @@ from typer.testing import CliRunner
 
 import hookop
 from hookop.cli import app, status_watch
+from hookop.core.annotations import Identity
+from hookop.core.resources import Resource
+from hookop.kube.errors import ApiError
 from hookop.local.processes import free_port
 from hookop.status import stream
+from hookop.status.follower import Feed, Follower
+from hookop.status.inspector import Inspector
 from hookop.testing import wait_until
 from tests.support.accounts import grant, rule, token_for
 from tests.support.proxy import Proxy
@@ -308,3 +313,12 @@ def test_the_command_lists_again_for_an_operator_that_has_no_stream():
         peer.get("https://localhost/v1/objects").mock(side_effect=answers)
         done = CliRunner().invoke(app, ["status", "-w", "--server=https://localhost", "--token=t"])
     assert "widget/w" in done.stdout and str(done.exception) == "Enough."
+
+
+def test_a_watch_that_keeps_being_turned_away_is_a_problem():
+    follower = Follower([feed := Feed(Inspector(None, Identity(), Resource("test.example", "v1", "widgets")), None)])
+    problems = []
+    for _ in range(3):
+        feed.reflector._after(ApiError(429, {}))
+        problems.append(follower.sign("heartbeat").problem)
+    assert problems == [None, None, "The API server does not answer for widgets.test.example."]
