@@ -96,7 +96,7 @@ class BackgroundObject:
 
     @asynccontextmanager
     async def _within_limit(self, declaration: Declaration, limit: int) -> AsyncIterator[None]:
-        slots = self._slots.setdefault((id(declaration.signature.fn), limit), asyncio.Semaphore(limit))
+        slots = self._slots.setdefault((id(declaration.origin), limit), asyncio.Semaphore(limit))
         at_limit = self._context.executor.at_limit
         (waiting := at_limit.setdefault(self.uid, set())).add(declaration.id)
         try:

@@ -18,6 +18,7 @@ from hookop.handlers.failures import ErrorsMode, Policy
 from hookop.handlers.filters import Filter, Presence
 from hookop.handlers.kinds import TRAITS, HandlerKind, Traits
 from hookop.handlers.signatures import Function, Signature, describe, is_async, is_generator, name_of
+from hookop.handlers.wrappers import origin
 from hookop.models.kind import Kind, definition_of, version_of
 from hookop.models.parsing import Parser, is_model
 
@@ -94,11 +95,20 @@ class Declaration:
     defined: Kind | None
     """The Kind that names its resource, if one does."""
     spec_parser: Parser | None
+    origin: Function
+    """The function under its wrappers. Declarations that share this and an id are one handler."""
 
     def asks_for(self, names: Collection[str]) -> bool:
         """Whether the function, or one given in its options, may read one of these arguments."""
         given = (self.signature, *self.filter.signatures, self.schedule.initial_delay, *self.related.values())
         return any(each.asks_for(names) for each in given if isinstance(each, Signature))
+
+    def is_one_with(self, other: "Declaration") -> bool:
+        """Whether the two can share an id. Of two wrappers for the very same calls, the second would never run."""
+        if self.origin != other.origin or self.path != other.path:
+            return False
+        same_calls = (self.kind, self.selector, self.filter) == (other.kind, other.selector, other.filter)
+        return self.signature.fn == other.signature.fn or not same_calls
 
     @property
     def on_a_change(self) -> bool:
@@ -153,6 +163,7 @@ class Declaration:
                 limit=options.get("limit"),
                 defined=defined,
                 spec_parser=definition_of(defined).parsers[version_of(defined)] if defined else None,
+                origin=origin(fn),
             )
         except (TypeError, ValueError) as error:
             raise DeclarationError(f"{describe(fn)}: {error}") from None

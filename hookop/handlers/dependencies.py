@@ -8,6 +8,7 @@ from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration, by_id, suggestion
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.signatures import Function, describe, name_of
+from hookop.handlers.wrappers import layers
 
 _T = TypeVar("_T")
 
@@ -60,7 +61,9 @@ class Graph:
 
     def _ids_of(self, named: Function | str, by: Declaration) -> set[str]:
         word = named if isinstance(named, str) else name_of(named)
-        found = [each for each in self._all if named in (each.id, each.signature.fn)]
+        found = [each for each in self._all if named in (each.id, *layers(each.signature.fn))]
+        if not found and callable(named):  # a decorator stands above hookop's
+            found = [each for each in self._all if each.signature.fn in layers(named)]
         if not found:
             hint = suggestion(word, self._groups) if isinstance(named, str) else ""
             raise _wrong(by, f"after= names {word!r}, which is no handler of {by.selector}.{hint}".removesuffix("."))

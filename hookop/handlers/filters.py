@@ -1,6 +1,5 @@
 """Which objects and changes a handler is for."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -11,7 +10,8 @@ from hookop.core.baseline import UNKNOWN
 from hookop.core.documents import Object, annotations_of
 from hookop.handlers.arguments import Arguments, copy_of
 from hookop.handlers.models import TYPED
-from hookop.handlers.signatures import Function, Signature, parsers_of, required_names, uses_variable
+from hookop.handlers.signatures import Function, Signature, parsers_of
+from hookop.handlers.wrappers import Takes, takes
 
 
 class Presence(Enum):
@@ -127,15 +127,14 @@ def _ask(signature: Signature, arguments: Arguments, *value: Any) -> bool:
 def _after_first(fn: Function) -> Signature:
     """The signature of a value's callback, whose first argument is the value."""
     try:
-        parameters = list(inspect.signature(fn).parameters.values())
+        whole = takes(fn)
     except ValueError:  # a built-in such as `bool`
-        parameters = []
-    wants_all = any(each.kind is each.VAR_KEYWORD and uses_variable(fn, each.name) for each in parameters)
-    names = tuple(parameter.name for parameter in parameters[1:])
-    taken = frozenset(parameter.name for parameter in parameters[:1])
-    required = required_names(fn, parameters[1:])
-    parsers = parsers_of(fn, [each for each in parameters[1:] if each.name in TYPED])
-    return Signature(fn, names, required, wants_all, is_async=False, taken=taken, parsers=parsers)
+        whole = Takes((), ())
+    first, rest = whole.parameters[:1], whole.parameters[1:]
+    names, taken = tuple(each.name for each in rest), whole.withheld | {each.name for each in first}
+    required = tuple(name for name in names if name in whole.required)
+    parsers = parsers_of(fn, [each for each in rest if each.name in TYPED])
+    return Signature(fn, names, required, whole.wants_all, is_async=False, taken=taken, parsers=parsers)
 
 
 def not_(fn: Callable[..., bool]) -> Callable[..., bool]:

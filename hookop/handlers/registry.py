@@ -131,7 +131,7 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
         raise DeclarationError(complaint)
     definitions(registry)
     converters(registry)
-    seen: dict[object, Declaration] = {}
+    seen: dict[object, list[Declaration]] = {}
     indices = {declaration.id for declaration in declared(registry, HandlerKind.INDEX)}
     if taken := sorted(indices & _NO_INDEX_NAMES):
         raise DeclarationError(f"An index cannot be named {taken[0]!r}, as an argument is: give it another id=.")
@@ -144,14 +144,15 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
         declaration.check_arguments(indices)
         if declaration.traits.unique_id:
             family = None if declaration.traits.reasons else declaration.kind
-            first = seen.setdefault((family, declaration.selector, declaration.id), declaration)
-            check_same_function(first, declaration)
+            (namesakes := seen.setdefault((family, declaration.selector, declaration.id), [])).append(declaration)
+            for earlier in namesakes[:-1]:
+                check_same_function(earlier, declaration)
     if "related" not in indices:
         check_related(declared(registry))
 
 
 def check_same_function(first: Declaration, second: Declaration) -> None:
-    if first.signature.fn != second.signature.fn or first.path != second.path:
+    if not first.is_one_with(second):
         raise DeclarationError(
             f"Two handlers of {second.selector} have the id {first.id!r}: {describe(first.signature.fn)} and "
             f"{describe(second.signature.fn)}. Progress is kept by id: rename one, or give it an id= of its own."

@@ -1,7 +1,6 @@
 """Which arguments a function asks for, and which of them as models."""
 
 import contextlib
-import dis
 import functools
 import inspect
 import types
@@ -12,6 +11,7 @@ from typing import Any
 
 from hookop.errors import DeclarationError, PermanentError
 from hookop.handlers.models import TYPED
+from hookop.handlers.wrappers import layers, takes
 from hookop.models.parsing import Parser, mentions_model
 
 Function = Callable[..., Any]
@@ -35,7 +35,7 @@ class Signature:
     wants_all: bool
     is_async: bool
     taken: frozenset[str] = frozenset()
-    """Names that the caller fills by position."""
+    """Names that the caller fills by position, or a wrapper by itself."""
     defaulted: frozenset[str] = frozenset()
     """Names that have a value of their own, as a default or from a `partial`, or that may get one from a wrapper."""
     parsers: Callable[[], Mapping[str, Parser | None]] | None = field(default=None, compare=False)
@@ -49,34 +49,29 @@ class Signature:
         if not callable(fn):
             raise DeclarationError(f"{fn!r} is not a function")
         try:
-            parameters = inspect.signature(fn).parameters.values()
+            whole = takes(fn)
         except ValueError:
             raise DeclarationError(f"{fn!r} does not tell its parameters; wrap it in a function") from None
-        for parameter in parameters:
-            if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
+        for parameter in whole.parameters:
+            if parameter.kind is parameter.POSITIONAL_ONLY and parameter.name in whole.required:
                 raise DeclarationError(f"{describe(fn)} takes {parameter.name!r} by position; arguments go by name")
-        named = [parameter for parameter in parameters if parameter.kind in _NAMED]
-        rest = next((parameter.name for parameter in parameters if parameter.kind is parameter.VAR_KEYWORD), None)
+        named = [parameter for parameter in whole.parameters if parameter.kind in _NAMED]
         return cls(
             fn,
             names=tuple(parameter.name for parameter in named),
-            required=required_names(fn, named),
-            wants_all=rest is not None and uses_variable(fn, rest),
+            required=tuple(whole.required),
+            wants_all=whole.wants_all,
             is_async=is_async(fn),
-            defaulted=frozenset(parameter.name for parameter in named if _has_own_value(fn, parameter)),
+            taken=whole.withheld,
+            defaulted=frozenset(each.name for each in named if each.name not in whole.required and _is_own(fn, each)),
             parsers=parsers_of(fn, [each for each in named if each.name in TYPED]),
         )
 
 
-def required_names(fn: Function, parameters: Iterable[inspect.Parameter]) -> tuple[str, ...]:
-    """None for a wrapped function, as its decorator may supply arguments of its own."""
-    return () if _wraps(fn) else tuple(p.name for p in parameters if p.kind in _NAMED and p.default is p.empty)
-
-
-def _has_own_value(fn: Function, parameter: inspect.Parameter) -> bool:
+def _is_own(fn: Function, parameter: inspect.Parameter) -> bool:
     """A wrapper may pass in a `client` of its own, so only an annotation with hookop's type says that it does not."""
-    if parameter.default is not parameter.empty or not _wraps(fn):
-        return parameter.default is not parameter.empty
+    if parameter.default is not parameter.empty:
+        return True
     return not getattr(_evaluated(fn, parameter.annotation), "__module__", "").startswith("hookop.")
 
 
@@ -98,10 +93,6 @@ def describe(fn: Function) -> str:
     return f"{name_of(fn)} ({code.co_filename}:{code.co_firstlineno})" if code else name_of(fn)
 
 
-def _wraps(fn: Function) -> bool:
-    return hasattr(fn, "__wrapped__")
-
-
 def is_async(fn: object) -> bool:
     return callable(fn) and (inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__))
 
@@ -121,14 +112,6 @@ def check_ran(result: object) -> None:
         if isinstance(result, types.CoroutineType):
             result.close()
         raise NotRunError(f"it returned {what}, whose code never ran")
-
-
-def uses_variable(fn: Function, variable: str) -> bool:
-    """Building every argument is wasted on the usual `**_`, which nothing reads."""
-    if not inspect.isfunction(fn) or _wraps(fn) or {"locals", "vars"} & set(fn.__code__.co_names):
-        return True
-    operands = (instruction.argval for instruction in dis.get_instructions(fn))
-    return any(variable == each or (isinstance(each, tuple) and variable in each) for each in operands)
 
 
 def taking(parameters: Iterable[inspect.Parameter], fn: Function) -> Function:
@@ -157,9 +140,7 @@ def parsers_of(fn: Function, parameters: Iterable[inspect.Parameter]) -> Callabl
 
 def _evaluated(fn: Callable[..., Any], annotation: Any) -> Any:
     """With what is in quotes looked up, as in `Optional["Spec"]` too."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    fn = inspect.unwrap(fn)
+    *_, fn = layers(fn)
     names = getattr(fn, "__globals__", None) or getattr(type(fn).__call__, "__globals__", {})
     alone = types.SimpleNamespace(__annotations__={"it": annotation})  # as another argument's may fail
     try:

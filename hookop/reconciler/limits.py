@@ -51,7 +51,7 @@ class Limits:
             if admitted and (declaration.limit or run.repeat is not admitted[0].repeat):
                 break
             if limit := declaration.limit:
-                slots = self._slots.setdefault((id(declaration.signature.fn), limit), _Slots(limit))
+                slots = self._slots.setdefault((id(declaration.origin), limit), _Slots(limit))
                 if len(slots.taken) >= limit:
                     lacking.append(slots)
                     continue

@@ -1,14 +1,14 @@
 """From a function to the decorators that a test means to call it for."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from hookop.handlers import registry as registries
 from hookop.handlers.declarations import Declaration, suggestion
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import OperatorRegistry
 from hookop.handlers.signatures import Function, describe, name_of
+from hookop.handlers.wrappers import layers
 from hookop.testing.call_options import CallOptions
 from hookop.testing.loading import registries_to_search
 
@@ -22,14 +22,16 @@ def declarations_of(fn: Function) -> tuple[OperatorRegistry, list[Declaration]]:
     if not callable(fn):
         raise TypeError(f"Give a handler's function, not {fn!r}.")
     tests: list[Callable[[Function], bool]] = [
-        *(functools.partial(_is, layer) for layer in _layers(fn)),
-        lambda declared: fn in _layers(declared),
+        *(functools.partial(_is, layer) for layer in layers(fn)),
+        lambda declared: fn in layers(declared),
     ]
     searched = registries_to_search()
     for fits in tests:
         for registry in searched:
             if found := [each for each in registries.declared(registry) if fits(each.signature.fn)]:
-                return registry, found
+                # Under a decorator that wraps and then registers, each declaration has a wrapper of its own.
+                handlers = [(each.id, each.origin) for each in found]
+                return registry, [each for each in registries.declared(registry) if (each.id, each.origin) in handlers]
     if any(step.fn == fn for registry in searched for step in registries.steps(registry)):
         raise TypeError(f"{name_of(fn)} is a conversion: run it with hookop.testing.convert.")
     raise TypeError(
@@ -63,12 +65,3 @@ def reason_for(declarations: Sequence[Declaration], options: CallOptions) -> str
 
 def _is(fn: Function, declared: Function) -> bool:
     return bool(fn == declared)  # a bound method is another object each time
-
-
-def _layers(fn: Function) -> Iterator[Function]:
-    """The function, and those inside it."""
-    yield fn
-    if isinstance(fn, functools.partial):
-        yield from _layers(fn.func)
-    elif callable(inner := inspect.getattr_static(fn, "__wrapped__", None)):
-        yield from _layers(inner)
