@@ -6,7 +6,7 @@ from hookop.kube.access import Permission
 
 
 class Part:
-    """Complete when it is made. The manager calls these methods in this order, each on the parts in theirs."""
+    """Complete when it is made. These methods are called in this order, each on the parts in theirs."""
 
     needs_leader = True
     """False to `run` on a standby too."""
@@ -20,6 +20,9 @@ class Part:
 
     async def run(self) -> None:
         """Its own work, until it is cancelled. If this raises, the operator stops."""
+
+    def take_up(self) -> None:
+        """At any time after it is made: the catalog and the informers have gained a kind. It must not raise."""
 
     async def drain(self) -> None:
         """At a clean stop: take no more work, and return when what is under way is done."""

@@ -78,20 +78,25 @@ class WebhookConfiguration:
     def validating(self) -> list[Object]:
         return self._admitting(HandlerKind.VALIDATE)
 
+    @property
+    def may_validate(self) -> bool:
+        awaited = (each for declarations in self.catalog.missing.values() for each in declarations)
+        return bool(self.validating()) or any(each.kind is HandlerKind.VALIDATE for each in awaited)
+
     def _admitting(self, kind: HandlerKind) -> list[Object]:
         return [
             self._for_handler(handlers.resource, slug, declaration)
-            for handlers in self.catalog
+            for handlers in (*self.catalog, *self.catalog.foreseen())
             for slug, declaration in handlers.admitting[kind].items()
         ]
 
     def _for_handler(self, resource: Resource, slug: str, declaration: Declaration) -> Object:
         options = declaration.webhook
-        name = ".".join(filter(None, (slug, resource.plural, resource.version, resource.group)))
+        name = ".".join(filter(None, (slug, resource.plural, resource.version, resource.group))).replace("*", "any")
         rule = _rule(resource, options.operations, options.subresource)
         webhook = self._webhook(name, f"/admission/{declaration.kind}/{slug}", [rule]) | {
             "failurePolicy": "Ignore" if options.ignore_failures else "Fail",
-            "namespaceSelector": self._namespaces(resource.built_in),
+            "namespaceSelector": self._namespaces(resource.built_in and resource.group != "*"),
             "objectSelector": _selector(declaration.filter.labels),
             "reinvocationPolicy": "Never",  # or every stamp would have each mutator called again
             "sideEffects": "NoneOnDryRun" if options.side_effects else "None",

@@ -1,6 +1,7 @@
 """Putting the webhook configurations in the cluster, keeping them right, and checking that reviews get through."""
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import time
@@ -24,7 +25,7 @@ from hookop.core.documents import Object, annotations_of
 from hookop.core.resources import LEASES, MUTATING, VALIDATING, Resource
 from hookop.errors import OperatorError
 from hookop.kube.access import Permission
-from hookop.kube.errors import ApiError
+from hookop.kube.errors import ApiError, KubeError
 from hookop.kube.retry import backoff, retry_transient
 from hookop.logs import log
 from hookop.options import Options
@@ -58,12 +59,12 @@ class Registration(Part):
         self._wanted = WebhookConfiguration(context.identity, context.catalog, context.scope, endpoint, policy, spared)
         self._published, self._published_at = b"", time.monotonic()
         self._own, self._own_at = endpoint.trusted, time.monotonic()
-        self._may_look_for_validators = True
+        self._may_look_for_validators, self._outdated = True, asyncio.Event()
         self._lease = "" if options.standalone else f"{self._client.credentials.namespace}/{self._wanted.name}"
 
     def permissions(self) -> Iterator[Permission]:
         # Not `create`: where a chart makes the configuration, the operator only fills it in.
-        for kind in (MUTATING, VALIDATING) if self._wanted.validating() else (MUTATING,):
+        for kind in (MUTATING, VALIDATING) if self._wanted.may_validate else (MUTATING,):
             for verb in ("get", "update"):
                 yield Permission(verb, kind.group, kind.plural, name=self._wanted.name)
         yield Permission("create", LEASES.group, LEASES.plural, self._client.credentials.namespace)
@@ -94,6 +95,13 @@ class Registration(Part):
 
     async def run(self) -> None:
         self._leads = True
+        while await self._outdated.wait():
+            self._outdated.clear()
+            with contextlib.suppress(KubeError, OperatorError):  # the next round of upkeep tries again, and reports
+                await self._ensure(whole=True, starting=False)
+
+    def take_up(self) -> None:
+        self._outdated.set()
 
     def abort(self) -> None:
         self._leads = False

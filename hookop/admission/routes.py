@@ -1,5 +1,6 @@
 """`POST /admission/mutate` and `/admission/validate`."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
@@ -8,9 +9,11 @@ from hookop.admission.handlers import Admission, AdmissionCall
 from hookop.admission.review import Review, documented
 from hookop.core.documents import lookup
 from hookop.core.resources import Resource
+from hookop.handlers.catalog import Catalog
 from hookop.handlers.kinds import HandlerKind
 from hookop.server.budget import Claim
 from hookop.server.state import state_of
+from hookop.tasks import within
 
 router = APIRouter()
 
@@ -18,6 +21,8 @@ Slug = Annotated[str, Path(description="The first label of the handler's webhook
 
 _ALL = "For a webhook configuration of your own. It calls every `on.{}` handler that matches, in order."
 _ONE = "Called by the API server. hookop registers one webhook for each `on.{}` handler."
+# The API server waits for 30.
+_TAKE_UP_SECONDS = 15
 _UNKNOWN = {404: {"description": "This replica has no such handler for that resource."}}
 
 
@@ -56,10 +61,19 @@ async def _answer(request: Request, review: Review, kind: HandlerKind, slug: str
     group, version, plural = (lookup(review.request, ("resource", key)) for key in ("group", "version", "resource"))
     asked = Resource(group or "", version, plural)
     admission = state.replica.find(Admission)
-    handlers = admission and next((each for each in admission.context.catalog if each.resource == asked), None)
+    catalog = admission.context.catalog if admission else Catalog({})
+    if catalog.may_grow and not catalog.for_resource(asked):
+        await within(_TAKE_UP_SECONDS, _taken_up(catalog, asked))
+    handlers = catalog.for_resource(asked)
     known = handlers.admitting[kind] if handlers else {}
     chosen = [declaration for name, declaration in known.items() if slug in (None, name)]
     if not (admission and handlers and chosen):
         # Not an approval: a replica that is starting, or older than the configuration, must not wave writes through.
         raise HTTPException(404, f"This replica has no such on.{kind} handler for that resource.")
     return await AdmissionCall(state, admission, review, handlers, dict(request.headers)).answer(chosen)
+
+
+async def _taken_up(catalog: Catalog, resource: Resource) -> None:
+    """The first write to a new kind may come before this replica has noticed its CRD."""
+    while resource not in catalog.served:  # noqa: ASYNC110 - another thread adds it
+        await asyncio.sleep(0.05)

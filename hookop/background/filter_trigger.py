@@ -50,8 +50,7 @@ class FilterTrigger(Observer):
         self._asked: dict[Key, dict[tuple[HandlerKind, str], _Asked]] = {}
         self._readers = KeySets()
         self._wakes: Counter[Key] = Counter()
-        for informer in informers.handled.values():
-            informer.on_delta(self._forget_deleted)
+        informers.each_handled(lambda informer: informer.on_delta(self._forget_deleted))
         informers.on_delta(self._cache_changed)
 
     def asked(self, call: Call, reads: set[Read]) -> None:

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from hookop.controller.informers import Delta, Informers
+from hookop.controller.informers import Delta, Informer, Informers
 from hookop.controller.store import Key
 from hookop.core.progress import Attempts, State
+from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.declarations import Declaration, by_id
 from hookop.handlers.execution import Call, Executor
@@ -38,15 +39,15 @@ class Indexer(Part):
         on_change: Callable[[Iterable[Read]], None] = lambda reads: None,
     ) -> None:
         self.informers, self.executor, self._on_change = informers, executor, on_change
-        self._declared = {each.resource: found for each in catalog if (found := by_id(each.of(HandlerKind.INDEX)))}
+        self._catalog = catalog
+        self._declared: dict[Resource, dict[str, list[Declaration]]] = {}
         self._waiting: dict[_Source, None] = {}
         self._next: asyncio.Event | None = None
         self._current: asyncio.Event | None = None
         self._work = asyncio.Event()
         self._failures: dict[tuple[str, str], Attempts] = {}
         self._retries: dict[str, asyncio.TimerHandle] = {}
-        for resource in self._declared:
-            informers.handled[resource].on_delta(self._note)
+        informers.each_handled(self._connect)
 
     async def prepared(self) -> None:
         """Return when the first lists are in, and the indices hold every change so far."""
@@ -74,6 +75,12 @@ class Indexer(Part):
         finally:
             for retry in self._retries.values():
                 retry.cancel()
+
+    def _connect(self, informer: Informer) -> None:
+        handlers = self._catalog.for_resource(informer.resource)
+        if handlers and (found := by_id(handlers.of(HandlerKind.INDEX))):
+            self._declared[handlers.resource] = found
+            informer.on_delta(self._note)
 
     def _note(self, delta: Delta) -> None:
         for entry in filter(None, (delta.old, delta.new)):

@@ -7,6 +7,7 @@ from hookop.background.event_handlers import EventDispatcher
 from hookop.background.indexer import Indexer
 from hookop.background.objects import BackgroundObject, Slots
 from hookop.background.supervisor import SUPERVISED_KINDS, Supervisor
+from hookop.controller.informers import Informer
 from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object
 from hookop.handlers.catalog import ResourceHandlers
@@ -28,9 +29,11 @@ class BackgroundMiddleware(Part):
         self._runners = TaskSet()
         self._slots: Slots = {}
         self._draining = False
-        for handlers in context.catalog:
-            if handlers.local:
-                context.informers.handled[handlers.resource].on_event(partial(self._heard, handlers))
+        context.informers.each_handled(self._connect)
+
+    def _connect(self, informer: Informer) -> None:
+        if (handlers := self._context.catalog.for_resource(informer.resource)) and handlers.local:
+            informer.on_event(partial(self._heard, handlers))
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         await self._prepared()

@@ -20,7 +20,7 @@ class StandbyIndices(Part):
 
     needs_leader = False
 
-    def __init__(self, context: Context, leader: Indexer) -> None:
+    def __init__(self, context: Context, leader: Indexer, *, reads_cache: bool) -> None:
         informers, executor = Informers(context.client, context.scope), context.executor
         shared: dict[str, Any] = {
             name: Index() if isinstance(original, Index) else Cache(informers.cached)
@@ -29,11 +29,14 @@ class StandbyIndices(Part):
         executor = replace(executor, shared=shared, memos=Memos(executor.memos.operator), observers=())
         self._leader, self._standby = leader, Indexer(context.catalog, informers, executor)
         self._leads = asyncio.Event()
-        self._reads_cache = any(d.asks_for(["cache"]) for each in context.catalog for d in each.declarations)
+        self._reads_cache = reads_cache
+
+    def take_up(self) -> None:
+        if not self._leads.is_set():
+            self._standby.informers.watch_as(self._leader.informers, only_handled=not self._reads_cache)
 
     async def run(self) -> None:
-        if self._reads_cache:
-            self._standby.informers.watch_as(self._leader.informers)
+        self.take_up()
         async with alongside(self._standby.informers.run(), self._standby.run()):
             await self._leader.prepared()
         self._leads.set()
@@ -42,5 +45,10 @@ class StandbyIndices(Part):
     async def shared(self) -> Mapping[str, Any]:
         """The arguments, once they are complete. Await it on the operator's loop."""
         if not self._leads.is_set():
-            await until(self._leads, self._standby.prepared())
+            await until(self._leads, self._complete(self._standby))
         return await (self._leader if self._leads.is_set() else self._standby).shared()
+
+    @staticmethod
+    async def _complete(copy: Indexer) -> None:
+        await copy.informers.have_listed()
+        await copy.prepared()

@@ -1,7 +1,7 @@
 """The controller's steps for children and related objects: show them to the reconciler, and carry out its reply."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hookop.assembly import Context
@@ -13,13 +13,14 @@ from hookop.children.notes import ChildNotes
 from hookop.children.order import needing_the_same
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped
 from hookop.controller import triggers
-from hookop.controller.informers import Delta
+from hookop.controller.informers import Delta, Informer
 from hookop.controller.store import Key
-from hookop.controller.writer import Writer
+from hookop.controller.writer import OutdatedError, Writer
 from hookop.core.baseline import digest
 from hookop.core.documents import Object, TooDeepError
 from hookop.core.essence import essence
 from hookop.core.kstatus import readiness
+from hookop.core.resources import Resource
 from hookop.core.sync_status import abridged
 from hookop.kube.access import Permission
 from hookop.kube.errors import ApiError
@@ -45,6 +46,8 @@ _RESTLESS = (
 @dataclass(slots=True)
 class _Parent:
     customized_for: str | None = None
+    shown: OwnedKinds | None = None
+    """The kinds whose objects went with the last request."""
     failures: int = 0
     streak: int = 0
     """Rounds in a row that wrote something, with no edit between them but the sync handlers' own."""
@@ -60,23 +63,33 @@ class _Parent:
 
 
 class ChildController(Part):
-    def __init__(self, context: Context, owned: Sequence[OwnedKinds], customize: Customize) -> None:
-        self._context, self._customize = context, customize
-        self._owned = {each.parent: each for each in owned}
+    def __init__(self, context: Context, owned: Callable[[], Sequence[OwnedKinds]], customize: Customize) -> None:
+        self._context, self._customize, self._owned_now = context, customize, owned
+        self._owned: dict[Resource, OwnedKinds] = {}
         self._parents: dict[Key, _Parent] = {}
-        informers, labelled = context.informers, {"labelSelector": child_label(context.identity)}
-        self._children = {kind: informers.of(kind, labelled) for each in owned for kind in each.children}
-        self._related = {
-            kind: informers.of(kind, context.scope.selectors(kind)) for each in owned for kind in each.related
-        }
-        self._index = ChildIndex(context.identity, self._owned, self._children)
+        self._children: dict[Resource, Informer] = {}
+        self._related: dict[Resource, Informer] = {}
+        self._index = ChildIndex(context.identity)
         self._readers, self._owners = triggers.Readers(), self._index.parents
-        for informer in self._children.values():
-            triggers.connect(informer, self._concerned, context.queue)
-        for informer in self._related.values():
-            triggers.connect(informer, self._readers, context.queue, backlog=True)
-        for kind in self._owned:
-            informers.handled[kind].on_delta(self._forget_deleted)
+        self.take_up()
+
+    def take_up(self) -> None:
+        context, informers = self._context, self._context.informers
+        changed = {each.parent: each for each in self._owned_now() if each != self._owned.get(each.parent)}
+        for parent, owned in changed.items():
+            if parent not in self._owned:
+                informers.handled[parent].on_delta(self._forget_deleted)
+            for kind in (kind for kind in owned.children if kind not in self._children):
+                self._children[kind] = informers.of(kind, {"labelSelector": child_label(context.identity)})
+                triggers.connect(self._children[kind], self._concerned, context.queue)
+            for kind in (kind for kind in owned.related if kind not in self._related):
+                self._related[kind] = informers.of(kind, context.scope.selectors(kind))
+                triggers.connect(self._related[kind], self._readers, context.queue, backlog=True)
+        if changed:
+            self._owned = self._owned | changed
+            self._index.cover(self._owned, self._children)
+        for key in (key for key in self._parents if key.resource in changed):
+            context.queue.add(key, backlog=True)
 
     def __contains__(self, resource: object) -> bool:
         return resource in self._owned
@@ -91,9 +104,11 @@ class ChildController(Part):
         owned, body = self._owned[key.resource], request.object
         parent = self._parents.setdefault(key, _Parent())
         parent.follows_readiness = True
+        if parent.shown is not owned:
+            parent.shown, parent.customized_for = owned, None
         if owned.related and (state := _state_of(body)) != parent.customized_for:
             rules = (await self._customize(CustomizeRequest(parent=body))).related_resources
-            kinds = {(kind.api_version, kind.plural): kind for kind in owned.related}
+            kinds = {(kind.api_version, kind.plural): kind for kind in self._related}
             if self._parents.get(key) is parent:  # it may have been deleted meanwhile
                 self._readers.follow(key, [(kinds[rule.api_version, rule.resource], rule) for rule in rules])
             parent.customized_for = state
@@ -107,6 +122,8 @@ class ChildController(Part):
     async def after_reply(self, key: Key, request: ReconcileRequest, reply: ReconcileReply, writer: Writer) -> None:
         """Write the children and the sync handlers' patch, and put how that went into the reply's annotation."""
         body, orders, parent = request.object, reply.orders, self._parents.get(key)
+        if parent and parent.shown is not self._owned[key.resource]:
+            raise OutdatedError  # a kind has been taken up since, whose objects the handlers were not shown
         notes = ChildNotes(self._context.identity, body, reply)
         if parent:
             parent.follows_readiness = orders.waiting is not None

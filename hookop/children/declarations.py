@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, is_of, title_under
 from hookop.core.documents import Object
@@ -42,15 +42,17 @@ class SyncHandler:
 
     declaration: Declaration
     children: Mapping[str, tuple[Resource, Strategy]]
+    lacks: Sequence[str] = field(default=(), kw_only=True)
+    """The words for child kinds that are not served. It is not called while there are any."""
 
     @classmethod
     def of(cls, declaration: Declaration, parent: Resource, picker: Picker) -> "SyncHandler":
-        declared = declared_children(declaration).items()
-        children = {word: (picker.kind(word, declaration), strategy) for word, strategy in declared}
+        declared = declared_children(declaration)
+        children = {word: (kind, declared[word]) for word in declared if (kind := picker.find(word, declaration))}
         for kind, _ in children.values():
             if parent.namespaced and not kind.namespaced:
                 raise _wrong(declaration, f"{parent} are namespaced, so they cannot own {kind}, which are not")
-        return cls(declaration, children)
+        return cls(declaration, children, lacks=[word for word in declared if word not in children])
 
     @property
     def id(self) -> str:
@@ -98,12 +100,19 @@ def needs(registry: OperatorRegistry) -> Iterator[tuple[Selector, tuple[str, ...
 
 
 def sync_handlers(catalog: Catalog, picker: Picker) -> dict[Resource, list[SyncHandler]]:
-    """Every kind that they name must be served."""
     return {
         handlers.resource: [SyncHandler.of(declaration, handlers.resource, picker) for declaration in declarations]
         for handlers in catalog
         if (declarations := handlers.of(HandlerKind.SYNC))
     }
+
+
+def named_kinds(registry: OperatorRegistry) -> Iterator[tuple[Selector, str]]:
+    """Each kind that a handler is for, owns or reads, with the handler's id. No wildcards."""
+    for each in declared(registry):
+        words = (*declared_children(each), *each.related)
+        named = (each.selector, *map(Selector.parse, words))
+        yield from ((selector, each.id) for selector in named if selector and selector.specific)
 
 
 def missing_kinds(registry: OperatorRegistry, served: Sequence[Resource]) -> list[Selector]:
@@ -118,9 +127,9 @@ def owned_kinds(catalog: Catalog, picker: Picker) -> dict[Resource, OwnedKinds]:
     syncing, found = sync_handlers(catalog, picker), {}
     for handlers in catalog:
         parent = handlers.resource
-        related = [picker.kind(word, each) for each in handlers.declarations for word in each.related]
+        related = [picker.find(word, each) for each in handlers.declarations for word in each.related]
         if related or parent in syncing:
-            found[parent] = _owned_by(parent, syncing.get(parent, ()), list(dict.fromkeys(related)))
+            found[parent] = _owned_by(parent, syncing.get(parent, ()), list(dict.fromkeys(filter(None, related))))
     return found
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from hookop.children.owned import is_child_of, is_left_for, mark_of, title_of
 from hookop.controller.informers import Delta, Informer
-from hookop.controller.store import Entry, Key
+from hookop.controller.store import Entry, Key, KeySets
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object
 from hookop.core.resources import Resource
@@ -13,10 +13,16 @@ from hookop.core.resources import Resource
 class ChildIndex:
     """Goes by the parent's kind and name, as a restore changes every uid."""
 
-    def __init__(
-        self, identity: Identity, parents: Collection[Resource], informers: Mapping[Resource, Informer]
-    ) -> None:
-        self._identity, self._informers, self._kinds = identity, informers, parents
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._kinds: Collection[Resource] = ()
+        self._informers: Mapping[Resource, Informer] = {}
+        self._by_parent: dict[Resource, KeySets] = {}
+
+    def cover(self, parents: Collection[Resource], informers: Mapping[Resource, Informer]) -> None:
+        for kind, index in self._by_parent.items():
+            self._informers[kind].store.unindex(index)
+        self._kinds, self._informers = parents, dict(informers)
         self._by_parent = {kind: informer.store.index(self._parents_of) for kind, informer in informers.items()}
 
     def children(self, key: Key, parent: Object, kinds: Collection[Resource]) -> Iterator[Object]:

@@ -10,7 +10,7 @@ from hookop.children.creation import awaits_results, held_up
 from hookop.children.declarations import owned_kinds, sync_handlers
 from hookop.children.inputs import answered, could_pass_again, is_revertible
 from hookop.children.order import Gates, Release, needing
-from hookop.children.owned import origin_of, place_of
+from hookop.children.owned import OwnedKinds, origin_of, place_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core import storage
 from hookop.core.churn import Churn
@@ -67,13 +67,18 @@ class SyncMiddleware(Part, ReadsOthers):
     def __init__(self, context: Context, inner: Reconcile, wakes: Callable[[Resource, Object], int]) -> None:
         """`wakes` counts the changes to what an object's filters have read."""
         self._context, self._inner, self._wakes = context, inner, wakes
-        self._handlers = sync_handlers(context.catalog, context.picker)
-        self._owned = owned_kinds(context.catalog, context.picker)
-        self.owned = list(self._owned.values())
-        self.kinds_read = {each.parent: [*each.children, *each.related] for each in self.owned}
+        self.take_up()
         self._churn: Churn[Pick | None] = Churn()
         self._pending: dict[str, _PendingSync] = {}
         self._draining = False
+
+    def take_up(self) -> None:
+        catalog, picker = self._context.catalog, self._context.picker
+        self._handlers, self._owned = sync_handlers(catalog, picker), owned_kinds(catalog, picker)
+        self.kinds_read = {parent: [*each.children, *each.related] for parent, each in self._owned.items()}
+
+    def owned(self) -> list[OwnedKinds]:
+        return list(self._owned.values())
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body, children, related = request.object, ungrouped(request.attachments), ungrouped(request.related)
@@ -142,7 +147,7 @@ class SyncMiddleware(Part, ReadsOthers):
         """One run per object at a time. A slow one is collected by a later call, so it outlives any timeout."""
         snapshot, others = run.snapshot, (*run.children, *run.related)
         uid, wakes = snapshot.uid, self._wakes(run.target.resource, request.object)
-        inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes, run.waiting
+        inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes, run.waiting, run.handlers
         if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
             pending = None
         if pending is None:

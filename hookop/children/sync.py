@@ -33,7 +33,7 @@ from hookop.handlers.execution import Call, Executor, Outcome
 from hookop.handlers.manifests import WHEN_READY, as_dict
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import whole_json
-from hookop.handlers.related import Choice, Picker, related_argument
+from hookop.handlers.related import Choice, Picker, related_argument, waiting_for
 from hookop.handlers.signatures import Function
 from hookop.handlers.types import Body, Children, without_bookkeeping
 from hookop.protocol import LoopReport, RelatedRule
@@ -96,7 +96,7 @@ class SyncRun:
                 raise asyncio.CancelledError  # half an answer must not be collected after the pause
             if (call := self._matching(handler)) is None:
                 continue
-            if why := self.waiting.get(handler.id):
+            if why := waiting_for(handler.lacks) if handler.lacks else self.waiting.get(handler.id):
                 result.outcomes[handler.id] = Attempts(error=why)
                 continue
             call.attempts = (before := earlier.get(handler.id)) or Attempts()

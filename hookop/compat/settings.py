@@ -101,7 +101,7 @@ class Queueing:
 
 @dataclass
 class Scanning:
-    disabled: bool = _inert(False, "CRDs and namespaces are never watched, so there is nothing to disable")
+    disabled: bool = _inert(False, "CRDs and namespaces are never watched; new kinds are found by discovery")
 
 
 @dataclass

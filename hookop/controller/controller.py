@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from hookop.controller import triggers
-from hookop.controller.informers import Delta, Informers, Origin
+from hookop.controller.informers import Delta, Informer, Informers, Origin
 from hookop.controller.store import Entry, Key
 from hookop.controller.workers import Workers
 from hookop.controller.workqueue import WorkQueue
@@ -74,9 +74,7 @@ class Controller(Part):
         self._failures: dict[Key, int] = {}
         self._notices = TaskSet()
         self._draining = False
-        for informer in informers.handled.values():
-            triggers.connect(informer, triggers.itself, queue)
-            informer.on_delta(self._notice_deletion)
+        informers.each_handled(self._connect)
 
     async def run(self) -> None:
         await self._prepared()
@@ -93,6 +91,10 @@ class Controller(Part):
     def abort(self) -> None:
         self.queue.close()
         self._notices.cancel()
+
+    def _connect(self, informer: Informer) -> None:
+        triggers.connect(informer, triggers.itself, self.queue)
+        informer.on_delta(self._notice_deletion)
 
     async def _work(self, key: Key) -> None:
         if self._draining and key not in self._failures and key not in self._parked:

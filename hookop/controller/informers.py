@@ -1,7 +1,8 @@
 """Informers: one for each kind and selector, which keeps a store current and tells of what changes in it."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -31,6 +32,19 @@ class Delta(NamedTuple):
     origin: Origin
 
 
+class Watch(NamedTuple):
+    """What tells one informer from another."""
+
+    resource: Resource
+    query: Mapping[str, str]
+    """The selectors by which the API server is to filter."""
+    implied: str = ""
+
+    @property
+    def key(self) -> Hashable:
+        return (self.resource, self.implied, *sorted(self.query.items()))
+
+
 class Informer:
     """A store never goes back: what our own write brought stays until the watch has something newer.
 
@@ -41,6 +55,7 @@ class Informer:
         self, client: Client, scope: WatchScope, resource: Resource, query: Mapping[str, str], implied: str = ""
     ) -> None:
         self.resource, self.store, self._query, self._implied = resource, Store(resource), query, implied
+        self.watch = Watch(resource, query, implied)
         if implied:
             query = {**query, "labelSelector": ",".join(filter(None, (query.get("labelSelector"), implied)))}
         kind = NarrowedReflector if implied else Reflector
@@ -93,6 +108,17 @@ class Informer:
             if not relabelled:  # it merely lost its label, and has it back from us
                 self._put(key, known, None, Origin.WATCH)
         self._announce(key, event_type, entry)
+
+    def replay(self) -> None:
+        """Tell listeners that came after the first list what it held, as it now stands."""
+        for key, entry in self.store.entries():
+            for listener in self._on_delta:
+                listener(Delta(key, None, entry, Origin.FIRST_LIST))
+            self._announce(key, None, entry)
+
+    async def has_listed(self) -> None:
+        for reflector in self.reflectors.values():
+            await reflector.synced.wait()
 
     def agrees(self, reflector: Reflector, versions: Mapping[Key, int]) -> bool:
         known = {key: entry.version for key, entry in self.store.entries(reflector.namespace)}
@@ -172,12 +198,19 @@ class Stores(NamedTuple):
 
 
 class Informers(Part):
-    """All of an operator's. Those that parts ask for as they are made start together."""
+    """All of an operator's. Those that parts ask for as they are made start together, and later ones at once.
+
+    Its mappings are replaced and not changed, as other threads read them.
+    """
 
     def __init__(self, client: Client, scope: WatchScope) -> None:
         self.client, self.scope = client, scope
         self._all: dict[object, Informer] = {}
+        self._staged: dict[object, Informer] = {}
+        """They watch, but nothing reads or hears them yet."""
         self._started = False
+        self._tasks: asyncio.TaskGroup | None = None
+        self._on_handled: list[Callable[[Informer], None]] = []
         self._cached: dict[Resource, Stores] = {}
         self._on_delta: list[Callable[[Delta], None]] = []
         self.handled = {
@@ -187,23 +220,69 @@ class Informers(Part):
         self.synced = asyncio.Event()
         """The first list of every kind is in its store."""
         self.first_list = FirstList(self.synced)
-        for informer in self.handled.values():
-            informer.on_delta(self.first_list.note)
+        self.each_handled(lambda informer: informer.on_delta(self.first_list.note))
 
     def of(self, resource: Resource, query: Mapping[str, str], implied: str = "") -> Informer:
         """`query` holds the selectors by which the API server is to filter."""
-        if (key := (resource, implied, *sorted(query.items()))) not in self._all:
-            informer = self._all[key] = Informer(self.client, self.scope, resource, query, implied)
-            cached = self._cached.setdefault(resource, Stores([], resource in self.scope.resources))
-            cached.stores.append(informer.store)
+        watch = Watch(resource, query, implied)
+        if watch.key not in self._all:
+            informer = self._staged.pop(watch.key, None) or self._new(watch)
+            cached = self._cached.get(resource) or Stores([], resource in self.scope.resources)
+            self._all = self._all | {watch.key: informer}
+            self._cached = self._cached | {resource: cached._replace(stores=[*cached.stores, informer.store])}
             for listener in self._on_delta:
                 informer.on_delta(listener)
-        return self._all[key]
+        return self._all[watch.key]
 
-    def watch_as(self, other: "Informers") -> None:
-        """Have every watch that the other has, with stores of its own."""
-        for informer in other._all.values():
-            self.of(informer.resource, informer._query, informer._implied)
+    def each_handled(self, connect: Callable[[Informer], None]) -> None:
+        """Call it for the informer of each kind that has handlers, also of those that come later."""
+        self._on_handled.append(connect)
+        for informer in self.handled.values():
+            connect(informer)
+
+    async def stage(self, watches: Sequence[Watch]) -> None:
+        """Return when these have listed, or at once on a standby. `gaining` makes them known."""
+        known = self._all | self._staged
+        new = {each.key: each for each in watches if each.key not in known}
+        self._staged |= {key: self._new(watch) for key, watch in new.items()}
+        for watch in watches if self._tasks else ():
+            await (self._all | self._staged)[watch.key].has_listed()
+
+    @contextlib.contextmanager
+    def gaining(self, handled: Sequence[Watch], others: Sequence[Watch] = ()) -> Iterator[None]:
+        """Add informers. Listeners that are connected by the end of the block hear of all that `handled` hold."""
+        new = {each.resource: self.of(*each) for each in handled}
+        for watch in others:
+            self.of(*watch)
+        self.handled = self.handled | new
+        self._cached = self._cached | {kind: self._cached[kind]._replace(handled=True) for kind in new}
+        for informer in new.values():
+            for connect in self._on_handled:
+                connect(informer)
+        yield
+        for informer in new.values():
+            informer.replay()
+
+    async def have_listed(self) -> None:
+        """Unlike `synced`, this waits for those that came later too."""
+        for informer in self._all.values():
+            await informer.has_listed()
+
+    def _new(self, watch: Watch) -> Informer:
+        informer = Informer(self.client, self.scope, *watch)
+        self._start(informer)
+        return informer
+
+    def _start(self, informer: Informer) -> None:
+        if self._tasks:
+            for reflector in informer.reflectors.values():
+                self._tasks.create_task(reflector.run())
+
+    def watch_as(self, other: "Informers", *, only_handled: bool) -> None:
+        """Have the watches that the other has, with stores of its own."""
+        handled = [each.watch for kind, each in other.handled.items() if kind not in self.handled]
+        with self.gaining(handled, () if only_handled else [each.watch for each in other._all.values()]):
+            pass
 
     def on_delta(self, listener: Callable[[Delta], None]) -> None:
         """Tell it of each change to any store, those that are asked for later included."""
@@ -233,15 +312,18 @@ class Informers(Part):
 
     async def run(self) -> None:
         self._started = True
-        async with asyncio.TaskGroup() as tasks:
-            for reflector in self.reflectors:
-                tasks.create_task(reflector.run())
-            for reflector in self.reflectors:
-                await reflector.synced.wait()
-            self.synced.set()
-            self.first_list.check()
-            names = ", ".join(dict.fromkeys(map(str, self.reflectors))) or "nothing"
-            log.info("Watching %s; objects found: %d", names, sum(map(len, self.stores().values())))
+        async with asyncio.TaskGroup() as self._tasks:
+            try:
+                for informer in (self._all | self._staged).values():
+                    self._start(informer)
+                await self.have_listed()
+                self.synced.set()
+                self.first_list.check()
+                names = ", ".join(dict.fromkeys(map(str, self.reflectors))) or "nothing"
+                log.info("Watching %s; objects found: %d", names, sum(map(len, self.stores().values())))
+                await asyncio.Event().wait()  # for later watches
+            finally:
+                self._tasks = None
 
 
 class FirstList:

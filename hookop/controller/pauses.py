@@ -20,8 +20,7 @@ class Pauses:
         self._listeners: list[Callable[[], None]] = []
 
     def follow(self, identity: Identity, informers: Informers) -> None:
-        for informer in informers.handled.values():
-            informer.on_delta(partial(self._note, identity))
+        informers.each_handled(lambda informer: informer.on_delta(partial(self._note, identity)))
 
     def on_pause(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)

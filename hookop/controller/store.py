@@ -92,6 +92,9 @@ class Store:
             index.move(key, (), by(entry))
         return index
 
+    def unindex(self, index: KeySets) -> None:
+        self._indexes = [each for each in self._indexes if each[1] is not index]
+
     def labelled(self, groups: Sequence[Sequence[tuple[str, str]]]) -> set[Key]:
         """The entries that have one of the labels in the group that the fewest entries have."""
         if self._by_label is None:  # only now, as it decodes every entry

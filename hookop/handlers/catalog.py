@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hookop.core.declarations import Dependencies, Reason
@@ -113,18 +113,22 @@ class ResourceHandlers:
         return [declaration for declaration in self.declarations if declaration.kind in kinds]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Catalog:
+    """It only grows, and by replacing what it holds, so any thread may read it."""
+
     kinds: Mapping[tuple[str, str], ResourceHandlers]
     """By apiVersion and kind."""
-    missing: Sequence[Selector] = ()
+    missing: Mapping[Selector, Sequence[Declaration]] = field(default_factory=dict)
     """What handlers name and the cluster does not serve."""
+    served: list[Resource] = field(default_factory=list)
+    has_wildcards: bool = False
 
     @classmethod
     def of(cls, registry: OperatorRegistry, resources: Iterable[Resource]) -> "Catalog":
         served = list(resources)
         matched: dict[Resource, list[Declaration]] = {}
-        missing: dict[Selector, None] = {}
+        missing: dict[Selector, list[Declaration]] = {}
         for declaration in declared(registry):
             if declaration.selector is None:
                 continue
@@ -133,12 +137,13 @@ class Catalog:
             except AmbiguousResourceError as error:
                 raise DeclarationError(f"Handler {declaration.id!r}: {error}.") from None
             if not found and declaration.selector.specific:
-                missing[declaration.selector] = None
+                missing.setdefault(declaration.selector, []).append(declaration)
             for resource in found:
                 matched.setdefault(resource, []).append(declaration)
         by_name = converters(registry)
         kinds = [ResourceHandlers(r, group, by_name.get(r.name)) for r, group in matched.items()]
-        catalog = cls({(each.resource.api_version, each.resource.kind): each for each in kinds}, list(missing))
+        wild = any(each.selector and not each.selector.specific for each in declared(registry))
+        catalog = cls({(each.resource.api_version, each.resource.kind): each for each in kinds}, missing, served, wild)
         catalog._check_one_version_each()
         return catalog
 
@@ -148,6 +153,35 @@ class Catalog:
     def for_object(self, body: Mapping[str, object]) -> ResourceHandlers | None:
         return self.kinds.get((str(body.get("apiVersion")), str(body.get("kind"))))
 
+    def for_resource(self, resource: Resource) -> ResourceHandlers | None:
+        return next((each for each in self if each.resource == resource), None)
+
+    @property
+    def may_grow(self) -> bool:
+        return bool(self.missing) or self.has_wildcards
+
+    def grow_to(self, later: "Catalog") -> None:
+        """Gain what a catalog of the same handlers and more kinds has."""
+        self.kinds = {**self.kinds, **{key: each for key, each in later.kinds.items() if key not in self.kinds}}
+        self.missing = later.missing
+        self.served.extend(later.served[len(self.served) :])  # the picker has this list too
+
+    def foreseen(self, among: Resource | None = None) -> list[ResourceHandlers]:
+        """The admission handlers of missing kinds, each under its word taken as a plural, with `*` for what is open.
+
+        A webhook may name a kind that does not exist, and is then called for its very first object.
+        """
+        found: dict[Resource, list[Declaration]] = {}
+        for selector, declarations in self.missing.items():
+            word = selector.plural or selector.any_name
+            if not (isinstance(word, str) and re.fullmatch(r"[a-z][-a-z0-9]*", word)):
+                continue
+            guess = Resource("*" if selector.group is None else selector.group, selector.version or "*", word)
+            # One that is served is another kind, whose writes must not be refused.
+            if (among is None or _fits(among, guess)) and not any(_fits(each, guess) for each in self.served):
+                found.setdefault(guess, []).extend(each for each in declarations if each.kind in ADMISSION_KINDS)
+        return [ResourceHandlers(guess, group) for guess, group in found.items() if group]
+
     def _check_one_version_each(self) -> None:
         seen: dict[str, Resource] = {}
         for resource in (handlers.resource for handlers in self if handlers.changing):
@@ -156,6 +190,14 @@ class Catalog:
                     f"Handlers name {resource} at both {first.version} and {resource.version}. These are the same "
                     "objects, with one progress each: use one version."
                 )
+
+
+def _fits(resource: Resource, guess: Resource) -> bool:
+    return (
+        resource.plural == guess.plural
+        and guess.group in ("*", resource.group)
+        and guess.version in ("*", resource.version)
+    )
 
 
 def _covers(create: Declaration, update: Declaration) -> bool:

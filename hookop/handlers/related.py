@@ -11,7 +11,7 @@ from hookop.core.documents import Object, Path, encode, name_under
 from hookop.core.essence import parse_field
 from hookop.core.picks import Pick, Requirement
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector
-from hookop.errors import DeclarationError, PermanentError
+from hookop.errors import DeclarationError, PermanentError, TemporaryError
 from hookop.handlers.arguments import Arguments, copy_of
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.signatures import describe
@@ -45,13 +45,20 @@ class Picker:
     selectors: Callable[[Resource], Mapping[str, str]] = lambda kind: {}
     _kinds: dict[str, Resource] = field(default_factory=dict)
 
-    def kind(self, word: str, declaration: Declaration) -> Resource:
+    def find(self, word: str, declaration: Declaration) -> Resource | None:
+        """None while the cluster does not serve it."""
         if word not in self._kinds:
             try:
-                self._kinds[word] = Selector.parse(word).select(self.served)[0]
+                self._kinds.update((word, kind) for kind in Selector.parse(word).select(self.served)[:1])
             except (AmbiguousResourceError, TypeError) as error:
                 raise DeclarationError(f"{describe(declaration.signature.fn)}: {error}") from None
-        return self._kinds[word]
+        return self._kinds.get(word)
+
+    def kind(self, word: str, declaration: Declaration) -> Resource:
+        """A handler that picks objects of a missing kind fails, rather than take them for deleted."""
+        if kind := self.find(word, declaration):
+            return kind
+        raise TemporaryError(waiting_for([word]))
 
     def ask(self, declaration: Declaration, call: Arguments) -> list[Choice]:
         """Call its functions, which are plain ones. Raises what they do."""
@@ -137,6 +144,10 @@ def related_argument(
         for word in {each.word for each in choices if each.selects(body)}:
             found[word][name_under(parent, body)] = Body(copy_of(without_bookkeeping(body)))
     return found
+
+
+def waiting_for(words: Iterable[str]) -> str:
+    return f"it waits for the cluster to serve {', '.join(words)}"
 
 
 def stored_size(picks: Iterable[Pick]) -> int:

@@ -20,7 +20,6 @@ from hookop.background.indexer import Indexer
 from hookop.background.middleware import BackgroundMiddleware
 from hookop.background.standby import StandbyIndices
 from hookop.children.controller import ChildController
-from hookop.children.declarations import missing_kinds
 from hookop.children.middleware import SyncMiddleware
 from hookop.controller.controller import Controller
 from hookop.controller.informers import Informers
@@ -29,7 +28,6 @@ from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
-from hookop.core.resources import Resource
 from hookop.crds import routes as crd_routes
 from hookop.crds.upkeep import CrdUpkeep
 from hookop.handlers import registry as registries
@@ -42,12 +40,14 @@ from hookop.handlers.related import Picker
 from hookop.handlers.settings import Unset
 from hookop.kube.access import own_username
 from hookop.kube.client import Client
-from hookop.kube.discovery import until_served
+from hookop.kube.discovery import discover
+from hookop.kube.retry import retry_transient
 from hookop.logs import log
+from hookop.manager.arrivals import Arrivals
 from hookop.manager.dialect import Dialect
-from hookop.manager.needs import Needs, unserved
+from hookop.manager.needs import Needs
 from hookop.manager.pause_gate import PauseGate
-from hookop.manager.read_only import watch_for_cache
+from hookop.manager.watching import Watching
 from hookop.options import Options
 from hookop.part import Part
 from hookop.protocol import Reconcile
@@ -95,7 +95,7 @@ class Mode:
 
 
 async def _run(process: Process) -> Assembly:
-    context, indexer, filters, common = await _for_handlers(process, writes_itself=True)
+    context, indexer, filters, watching, common = await _for_handlers(process, writes_itself=True)
     reconciler = Reconciler(
         context.catalog,
         context.identity,
@@ -106,25 +106,29 @@ async def _run(process: Process) -> Assembly:
     )
     sync = SyncMiddleware(context, process.dialect.wrap(context, PauseGate(context, reconciler)), filters.wakes)
     background = BackgroundMiddleware(context, sync, indexer)
-    inner = background if any(each.local for each in context.catalog) else sync
+    inner = background if any(each.traits.local for each in registries.declared(process.registry)) else sync
     reconcile = RunningNotes(context, with_condition(context, inner))
     children = ChildController(context, sync.owned, sync.customize)
     controller = new_controller(process, context, reconcile, children, indexer.prepared, wakes=True)
     adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
     parts = [*common, reconciler, sync, indexer, background, children, controller, adapter]
-    return Assembly(context, context.identity.manager, parts)
+    return _assembled(process, context, watching, parts)
 
 
 async def _serve(process: Process) -> Assembly:
-    context, _, filters, common = await _for_handlers(process, writes_itself=False)
+    context, _, filters, watching, common = await _for_handlers(process, writes_itself=False)
     reconciler = Reconciler(context.catalog, context.identity, context.executor, context.client, picker=context.picker)
     sync = SyncMiddleware(context, PauseGate(context, reconciler), filters.wakes)
-    if _reads_cache(process.registry):
-        await watch_for_cache(context, sync.owned)
+    for watch in (await watching.read(sync.owned()))[0]:
+        context.informers.of(*watch)
     reconcile = filters.polling(RunningNotes(context, with_condition(context, sync)))
     serve = ServeMiddleware(context, reconcile, reconciler, sync.owned)
     adapter = MetacontrollerAdapter(context, serve, sync.customize, sync.owned)
-    return Assembly(context, context.identity.manager, [*common, reconciler, sync, serve, adapter])
+    return _assembled(process, context, watching, [*common, reconciler, sync, serve, adapter])
+
+
+def _assembled(process: Process, context: Context, watching: Watching, parts: list[Part]) -> Assembly:
+    return Assembly(context, context.identity.manager, [*parts, Arrivals(process.registry, context, watching, parts)])
 
 
 def operator_app() -> FastAPI:
@@ -150,10 +154,12 @@ RUN = Mode(registries.check, operator_app, _run)
 SERVE = Mode(partial(registries.check, has_watch=False), operator_app, _serve)
 
 
-async def _for_handlers(process: Process, *, writes_itself: bool) -> tuple[Context, Indexer, FilterTrigger, list[Part]]:
-    """What `run` and `serve` share, once the cluster serves every kind that they need."""
+async def _for_handlers(
+    process: Process, *, writes_itself: bool
+) -> tuple[Context, Indexer, FilterTrigger, Watching, list[Part]]:
+    """What `run` and `serve` share, for the kinds that the cluster serves now."""
     registry, settings = process.registry, process.executor.settings
-    served = await until_served(process.client, lambda now: Catalog.of(registry, now).missing)
+    served = await retry_transient("discover the cluster's kinds", partial(discover, process.client))
     catalog, watching = Catalog.of(registry, served), settings.watching
     may_narrow = watching.narrow and not _reads_cache(registry)
     scope = WatchScope(
@@ -171,15 +177,8 @@ async def _for_handlers(process: Process, *, writes_itself: bool) -> tuple[Conte
     context = replace(context, executor=replace(context.executor, observers=(*context.executor.observers, filters)))
     indexer = Indexer(catalog, context.informers, context.executor, filters.changed)
     admission = await _admission(process, context, indexer, writes_itself=writes_itself)
-
-    def missing(now: list[Resource]) -> list[object]:
-        return [*missing_kinds(registry, now), *unserved(registry, now)]
-
-    if missing(served):  # a child's CRD: meanwhile, writes to the others must still be admitted
-        process.replica.assembly = Assembly(context, context.identity.manager, admission)
-        served = await until_served(process.client, missing)
-    context = replace(context, picker=replace(context.picker, served=served))
-    return context, indexer, filters, [*common, *admission, Needs(registry, served, scope)]
+    watches = Watching(context, may_narrow, writes_itself, _reads_cache(registry))
+    return context, indexer, filters, watches, [*common, *admission, Needs(registry, served, scope)]
 
 
 def _reads_cache(registry: OperatorRegistry) -> bool:
@@ -190,13 +189,14 @@ def new_context(
     process: Process, identity: Identity, catalog: Catalog, scope: WatchScope
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
-    informers, picker = Informers(process.client, scope), Picker((), scope.namespaces, scope.covers, scope.selectors)
+    informers = Informers(process.client, scope)
+    picker = Picker(catalog.served, scope.namespaces, scope.covers, scope.selectors)
     lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)
     executor = replace(process.executor, observers=(monitor, lag, history), complete_cache=informers.widen)
     context = Context(identity, process.client, catalog, scope, executor, informers, WorkQueue(), picker)
     context.pauses.follow(identity, informers)
-    return context, [informers, lag, history]
+    return context, [informers, lag, history, monitor]
 
 
 def new_controller(
@@ -228,7 +228,7 @@ async def _admission(process: Process, context: Context, indexer: Indexer, *, wr
             log.warning("No webhook is registered for %s: give --webhook-url or --webhook-service", names)
     shared: SharedArguments = indexer.shared
     if not options.standalone and any(each.asks_for(context.executor.shared) for each in declared):
-        parts.append(standby := StandbyIndices(context, indexer))
+        parts.append(standby := StandbyIndices(context, indexer, reads_cache=_reads_cache(process.registry)))
         shared = standby.shared
     username = await own_username(process.client) if declared and writes_itself else None
     return [*parts, Admission(context, shared, username, partial(process.dialect.is_bookkeeping, context.identity))]

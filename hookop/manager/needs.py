@@ -1,4 +1,4 @@
-"""The start-up check of what `hookop.needs` declares."""
+"""The check of what `hookop.needs` declares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +11,6 @@ from hookop.kube.access import Permission
 from hookop.part import Part
 
 
-def unserved(registry: OperatorRegistry, served: Sequence[Resource]) -> list[str]:
-    return [f"{need.selector} (in hookop.needs)" for need in needed(registry) if not need.kind_among(served)]
-
-
 @dataclass(frozen=True)
 class Needs(Part):
     registry: OperatorRegistry
@@ -23,8 +19,8 @@ class Needs(Part):
 
     def permissions(self) -> Iterator[Permission]:
         for need in needed(self.registry):
-            kind = need.kind_among(self.served)
-            assert kind
+            if not (kind := need.kind_among(self.served)):
+                continue  # checked when it comes
             if need.namespace and kind.namespaced:
                 namespace = None if need.namespace == EVERY_NAMESPACE else need.namespace
                 wanted = [Permission(verb, kind.group, kind.plural, namespace) for verb in need.verbs]

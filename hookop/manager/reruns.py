@@ -49,7 +49,8 @@ async def ask_for_reruns(context: Context, client: Client, runs: Collection[Run]
 
 async def _trigger(context: Context, client: Client, key: Key, ran: set[str]) -> None:
     """By name and not by uid: a late act is as bad for a namesake."""
-    handlers = next(each for each in context.catalog if each.resource == key.resource)
+    handlers = context.catalog.for_resource(key.resource)
+    assert handlers
     declared = handlers.changing
     reasons = {reason for handler in declared if handler.id in ran for reason in handler.reasons}
     # A late act may undo any update handler's work, and a late cleanup a namesake's creation too.

@@ -35,7 +35,7 @@ async def _watch(remote: RemoteReconciler, process: Process) -> Assembly:
     served = await until_served(process.client, partial(plans.missing_kinds, plan))
     scope, owned = plans.resolved(plan, served)
     context, common = new_context(process, Identity(plan.name, plan.finalizer), Catalog({}), scope)
-    children = ChildController(context, owned, remote.customize)
+    children = ChildController(context, lambda: owned, remote.customize)
     controller = new_controller(process, context, remote, children, context.informers.synced.wait, wakes=False)
     parts = [*common, plans.PlanFollower(remote, plan), children, controller]
     return Assembly(context, f"{context.identity.manager}-watch", parts)

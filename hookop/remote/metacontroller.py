@@ -64,7 +64,9 @@ class _Report(LoopReport):
 class MetacontrollerAdapter(Part):
     """Makes a full request of a bare one, and a bare reply of the full one. Those of `hookop watch` pass through."""
 
-    def __init__(self, context: Context, inner: Reconcile, customize: Customize, owned: Sequence[OwnedKinds]) -> None:
+    def __init__(
+        self, context: Context, inner: Reconcile, customize: Customize, owned: Callable[[], Sequence[OwnedKinds]]
+    ) -> None:
         self._identity, self._inner, self._customize, self._owned = context.identity, inner, customize, owned
         self._offered: LRU[str, dict[str | None, list[str]]] = LRU(_REMEMBERED)
         """By uid and progress, the changes that went with it. It is written last, so it shows that they are stored."""
@@ -123,12 +125,12 @@ class MetacontrollerAdapter(Part):
         return [
             rule
             for rule in rules
-            if _has_come(rule, bodies, self._owned) or any(_stands_for(each, rule) for each in recorded)
+            if _has_come(rule, bodies, self._owned()) or any(_stands_for(each, rule) for each in recorded)
         ]
 
     def _awaited(self, parent: Object, children: Sequence[Object], reply: ReconcileReply) -> Iterator[str]:
         """It does not say how its writes went, so only the children that it shows can."""
-        owned = next(each for each in self._owned if is_of(each.parent, parent))
+        owned = next(each for each in self._owned() if is_of(each.parent, parent))
         observed, prune = {place_of(child): child for child in children}, set(reply.orders.prune or ())
         for unwanted in (each for each in children if each["metadata"]["uid"] in prune):
             yield f"Metacontroller has not deleted {title_under(parent, unwanted)}"

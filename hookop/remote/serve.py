@@ -6,7 +6,7 @@ as Metacontroller never would.
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hookop.assembly import Context
 from hookop.children.owned import OwnedKinds
@@ -25,29 +25,38 @@ _AFTER_RESTART = 1.0
 
 
 class ServeMiddleware(Part):
-    def __init__(self, context: Context, inner: Reconcile, reconciler: Reconciler, owned: Sequence[OwnedKinds]) -> None:
+    def __init__(
+        self, context: Context, inner: Reconcile, reconciler: Reconciler, owned: Callable[[], Sequence[OwnedKinds]]
+    ) -> None:
         self._context, self._inner, self._reconciler = context, inner, reconciler
         self._first_list = context.informers.first_list
         self._deleted: set[str] = set()
+        self._owned = owned
+        self.plan = self._planned(secrets.token_hex(8))
+        context.informers.each_handled(lambda informer: informer.on_delta(self._note_deletion))
+
+    def take_up(self) -> None:
+        if self._planned(self.plan.instance) != self.plan:  # so calls that go by the old plan are refused
+            self.plan = self._planned(secrets.token_hex(8))
+
+    def _planned(self, instance: str) -> WatchPlan:
+        context, owned = self._context, self._owned()
+        written = [each.resource for each in context.catalog if each.written]
         scope, by_parent = context.scope, {each.parent: each for each in owned}
         related = [kind for each in owned for kind in each.related]
-        self.plan = WatchPlan(
-            instance=secrets.token_hex(8),
+        return WatchPlan(
+            instance=instance,
             name=context.identity.name,
             finalizer=context.identity.custom_finalizer,
-            kinds=[_watched(kind, by_parent.get(kind)) for kind in scope.written],
+            kinds=[_watched(kind, by_parent.get(kind)) for kind in written],
             namespaces=list(scope.namespaces),
             concurrency=scope.concurrency,
             capped=scope.capped,
-            selectors={
-                kind.name: dict(query) for kind in (*scope.written, *related) if (query := scope.selectors(kind))
-            },
+            selectors={kind.name: dict(query) for kind in (*written, *related) if (query := scope.selectors(kind))},
             watch_timeout=scope.timing.server_timeout,
             watch_silence=scope.timing.silence,
             page_size=scope.timing.page_size,
         )
-        for informer in context.informers.handled.values():
-            informer.on_delta(self._note_deletion)
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body, handlers = request.object, self._context.catalog.for_object(request.object)

@@ -28,7 +28,7 @@ class PlanFollower(Part):
 
     async def run(self) -> None:
         await next_plan(self._remote, self._plan)
-        log.info("Another process answers at %s; listing everything again", self._remote.url)
+        log.info("Another process answers at %s, or it has more kinds; listing everything again", self._remote.url)
         raise OutdatedAssemblyError
 
 

@@ -31,9 +31,9 @@ _FIRST_HANDLERS = (HandlerKind.CHANGE, HandlerKind.CREATE, HandlerKind.UPDATE, H
 
 
 def with_condition(context: Context, inner: Reconcile) -> Reconcile:
-    settings = context.executor.settings.persistence
-    kinds = {each.resource: _Kind(each, types) for each in context.catalog if (types := _types_for(each, settings))}
-    return Conditions(context, inner, kinds) if kinds else inner
+    settings, catalog = context.executor.settings.persistence, context.catalog
+    wanted = catalog.may_grow or any(_types_for(each, settings) for each in catalog)
+    return Conditions(context, inner) if wanted else inner
 
 
 @dataclass(slots=True)
@@ -125,12 +125,19 @@ class _Kind:
 class Conditions:
     """Wraps a reconciler. It writes by itself, unless a reply is about to write status anyway."""
 
-    def __init__(self, context: Context, inner: Reconcile, kinds: dict[Resource, _Kind]) -> None:
-        self._context, self._inner, self._kinds = context, inner, kinds
+    def __init__(self, context: Context, inner: Reconcile) -> None:
+        self._context, self._inner = context, inner
+        self._kinds: dict[Resource, _Kind | None] = {}
+
+    def _kind(self, handlers: ResourceHandlers) -> _Kind | None:
+        if handlers.resource not in self._kinds:
+            types = _types_for(handlers, self._context.executor.settings.persistence)
+            self._kinds[handlers.resource] = _Kind(handlers, types) if types else None
+        return self._kinds[handlers.resource]
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body, handlers = request.object, self._context.catalog.for_object(request.object)
-        if handlers is None or (kind := self._kinds.get(handlers.resource)) is None or request.report.gone:
+        if handlers is None or (kind := self._kind(handlers)) is None or request.report.gone:
             return await self._inner(request)
         if why_unconverted(body):  # a write would store the placeholder, where no mended conversion could reach it
             return await self._inner(request)

@@ -26,8 +26,12 @@ class RunHistory(Observer, Part):
     """Written on the operator's loop, and read by the server's thread."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._resources = {each.resource for each in catalog if each.written}  # no other kind's can be asked for
+        self._catalog = catalog
+        self.take_up()
         self._runs: LRU[str, tuple[Run, ...]] = LRU(_OBJECTS_WITH_RUNS)
+
+    def take_up(self) -> None:
+        self._resources = {each.resource for each in self._catalog if each.written}  # no other's can be asked for
 
     def of(self, uid: str) -> list[RunReport]:
         """The newest first."""

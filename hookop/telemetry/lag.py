@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from prometheus_client.core import Metric
 
-from hookop.controller.informers import Delta, Informers, Origin
+from hookop.controller.informers import Delta, Informer, Informers, Origin
 from hookop.core.documents import Object, version_of
 from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState, ObjectStatus
-from hookop.handlers.catalog import Catalog
+from hookop.handlers.catalog import Catalog, ResourceHandlers
 from hookop.handlers.execution import Observer
 from hookop.handlers.verdict import operators_verdict_from
 from hookop.part import Part
@@ -44,15 +44,21 @@ class Lag(Observer, Part):
 
     def __init__(self, catalog: Catalog, informers: Informers, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._resources = {each.resource: each for each in catalog if each.stamped}  # no other kind can be behind
+        self._catalog = catalog
+        self._resources: dict[Resource, ResourceHandlers] = {}
         self._fetched: dict[str, tuple[Sequence[Object], Sequence[Object]]] = {}
         self._objects: dict[str, ObjectLag] = {}
-        for resource in self._resources:
-            informers.handled[resource].on_delta(self._heard)
+        informers.each_handled(self._connect)
+
+    def _connect(self, informer: Informer) -> None:
+        handlers = self._catalog.for_resource(informer.resource)
+        if handlers and handlers.stamped:  # no other kind can be behind
+            self._resources = self._resources | {handlers.resource: handlers}
+            informer.on_delta(self._heard)
 
     def gauges(self) -> Iterator[Metric]:
-        states = {(resource.name, state.value): 0 for resource in self._resources for state in ObjectState}
         behind = {(resource.name,): 0 for resource in self._resources}
+        states = {(name, state.value): 0 for (name,) in behind for state in ObjectState}
         oldest, now = dict.fromkeys(behind, 0.0), time.time()
         for tracked in list(self._objects.values()):
             if (key := (tracked.resource.name,)) in behind:

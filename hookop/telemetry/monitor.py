@@ -1,6 +1,6 @@
 """Turns handlers' outcomes into metrics and Events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import Metric
 
@@ -12,6 +12,7 @@ from hookop.core.progress import State
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Call, Observer, Outcome
+from hookop.part import Part
 from hookop.telemetry.lag import Lag
 from hookop.telemetry.metrics import Metrics, counter, gauge, of_loop
 from hookop.telemetry.recorder import EventRecorder
@@ -20,9 +21,19 @@ from hookop.telemetry.slow import running_gauges
 _EVENT_REASONS = {State.RETRYING: "HandlerRetrying", State.FAILED: "HandlerFailed"}
 
 
-class Monitor(Observer):
+class AwaitsKinds:
+    """The part that takes up kinds, as the layers below it may know it."""
+
+    awaited: Sequence[str]
+
+
+class Monitor(Observer, Part):
     def __init__(self, catalog: Catalog, informers: Informers, metrics: Metrics, recorder: EventRecorder) -> None:
-        self._metrics, self._recorder = metrics, recorder
+        self._catalog, self._informers, self._metrics, self._recorder = catalog, informers, metrics, recorder
+        self.take_up()
+
+    def take_up(self) -> None:
+        catalog, informers, metrics = self._catalog, self._informers, self._metrics
         self._declared = {each.resource: {d.id for d in each.declarations} for each in catalog}
         for resource in {*self._declared, *informers.handled}:
             metrics.expect(resource)
@@ -56,6 +67,9 @@ def gauges(replica: Replica, recorder: EventRecorder) -> Iterator[Metric]:
         return
     leads = {(assembly.lease,): replica.leading}
     yield gauge("leader_election_master_status", "1 on the replica that reconciles.", ("name",), leads)
+    if arrivals := replica.find(AwaitsKinds):
+        awaited = {(name,): 1 for name in arrivals.awaited}
+        yield gauge("hookop_kinds_missing", "1 for each named kind that is not taken up.", ("resource",), awaited)
     if replica.leading and (lag := replica.find(Lag)):  # a standby's zeros would read as good news
         controller = replica.find(Controller)
         yield from lag.gauges()

@@ -302,4 +302,4 @@ def test_validators_answer_while_the_operator_waits_for_a_childs_crd(cluster, re
     resource = {"group": "test.example", "version": "v1", "resource": "widgets"}
     request = {"uid": "1", "operation": "CREATE", "resource": resource, "object": {"metadata": {"name": "w"}}}
     assert http.post("/admission/validate", json={"request": request}).json()["response"]["status"]["message"] == "no"
-    assert http.get("/readyz").status_code == 503
+    assert http.get("/readyz").status_code == 200

@@ -10,8 +10,6 @@ import pytest
 import hookop
 from hookop.local.processes import free_port
 from tests.support.accounts import rule, token_for
-from tests.support.crds import crd
-from tests.support.objects import logged
 from tests.support.processes import run_hookop
 
 FINE = '@hookop.on.create("widgets")\ndef fine(): pass'
@@ -107,16 +105,6 @@ def test_a_webhook_that_the_api_server_cannot_reach_is_named(registry, run_opera
     hookop.on.create("widgets")(lambda: None)
     with pytest.raises(hookop.OperatorError, match="does not reach the webhook at https://"):
         run_operator(registry, webhook_url=f"https://127.0.0.1:{free_port()}")
-
-
-def test_a_crd_that_is_not_installed_yet_is_waited_for(cluster, registry, run_operator, caplog):
-    hookop.on.create("test.example", "v1", "latecomers", id="hello")(lambda: "at last")
-    operator = run_operator(registry, wait=False)
-    logged(caplog, "Waiting for the cluster to serve latecomers.v1.test.example")
-    cluster.apply(crd("Latecomer"))
-    operator.wait_ready()
-    cluster.create("latecomers", "w")
-    assert cluster.wait_converged("latecomers", "w")["status"] == {"hello": "at last"}
 
 
 @pytest.fixture
