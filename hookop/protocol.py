@@ -144,6 +144,10 @@ class Change(Message):
     patch: Object = Field(default_factory=dict)
 
 
+class ExactChange(Change):
+    """One that was worked out from the object in the request, so it may replace only what that has, in status too."""
+
+
 def applied(body: Object, changes: Sequence[Change]) -> Object:
     """The object as it will be once they are stored."""
     for change in changes:

@@ -41,10 +41,10 @@ class Admission(Part):
 
 class AdmissionCall:
     def __init__(
-        self, state: ServerState, admission: Admission, review: Review, handlers: ResourceHandlers, headers: Object
+        self, state: ServerState, admission: Admission, review: Review, handlers: ResourceHandlers, write: Write
     ) -> None:
         self._state, self._admission, self._context = state, admission, admission.context
-        self._review, self._handlers, self._write = review, handlers, Write(review, headers)
+        self._review, self._handlers, self._write = review, handlers, write
 
     async def answer(self, declarations: Sequence[Declaration]) -> Response:
         review = self._review

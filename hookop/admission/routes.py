@@ -7,11 +7,13 @@ from fastapi import APIRouter, HTTPException, Path, Request, Response
 
 from hookop.admission.handlers import Admission, AdmissionCall
 from hookop.admission.review import Review, documented
+from hookop.admission.write import Write
 from hookop.core.documents import lookup
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.kinds import HandlerKind
 from hookop.server.budget import Claim
+from hookop.server.client_ca import PEER
 from hookop.server.state import state_of
 from hookop.tasks import within
 
@@ -70,7 +72,8 @@ async def _answer(request: Request, review: Review, kind: HandlerKind, slug: str
     if not (admission and handlers and chosen):
         # Not an approval: a replica that is starting, or older than the configuration, must not wave writes through.
         raise HTTPException(404, f"This replica has no such on.{kind} handler for that resource.")
-    return await AdmissionCall(state, admission, review, handlers, dict(request.headers)).answer(chosen)
+    write = Write(review, dict(request.headers), request.scope.get(PEER))
+    return await AdmissionCall(state, admission, review, handlers, write).answer(chosen)
 
 
 async def _taken_up(catalog: Catalog, resource: Resource) -> None:

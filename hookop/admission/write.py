@@ -15,7 +15,8 @@ from hookop.server.requests import check_object
 
 
 class Write:
-    def __init__(self, review: Review, headers: Object) -> None:
+    def __init__(self, review: Review, headers: Object, peer: Object | None = None) -> None:
+        self._peer = peer or {}
         self._review, self._headers, self._new = review, headers, review.new
         self._subresource = review.request.get("subResource") or None
         self.warnings: list[Any] = []
@@ -41,6 +42,7 @@ class Write:
             "dryrun": bool(request.get("dryRun")),
             "userinfo": request.get("userInfo") or {},
             "headers": self._headers,
+            "sslpeer": Lazy(lambda: dict(self._peer)),
             "warnings": self.warnings,
             "old": Whole(lambda: None if old is None else Body(copy_of(old))),
             "new": Whole(lambda: None if new is None else Body(copy_of(new))),

@@ -10,7 +10,7 @@ from hookop.core.patches import Operation, conflicts, expect, from_merge_patch, 
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
-from hookop.protocol import Change, LoopReport, ReconcileReply
+from hookop.protocol import Change, ExactChange, LoopReport, ReconcileReply
 
 _ANNOTATIONS, _FINALIZERS = ("metadata", "annotations"), ("metadata", "finalizers")
 
@@ -69,8 +69,10 @@ class Writer:
     ) -> None:
         statuses = [{"status": status} for status in (*(change.status for change in changes), health) if status]
         apart = "status" in self._resource.subresources
+        exact = [{"status": each.status} for each in changes if isinstance(each, ExactChange) and each.status]
+        tests = [unchanged(self._asked_with, path) for each in exact for path, _ in overwritten(self._asked_with, each)]
         if statuses and apart:
-            await self._write(statuses, subresource="status")
+            await self._write(statuses, tests=tests, subresource="status")
         if patches := [change.patch for change in changes if change.patch]:
             await self._write(patches, stamped=True)
         # What is stored is reported at once, so that a failure further on does not write it twice.
@@ -81,7 +83,7 @@ class Writer:
         extra = self._finalizer(finalizer)
         if annotations or extra:
             extra += tracking(self.body, self._identity)
-        await self._write(last, extra=extra)
+        await self._write(last, tests=() if apart else tests, extra=extra)
         self._report.stored.extend(change.id for change in changes if change.status and not apart)
 
     async def _sort_out(self, changes: Sequence[Change], annotations: dict[str, str | None]) -> None:
@@ -100,6 +102,7 @@ class Writer:
         self,
         patches: Sequence[Object],
         *,
+        tests: Sequence[Operation] = (),
         extra: Sequence[Operation] = (),
         subresource: str | None = None,
         stamped: bool = False,
@@ -110,7 +113,7 @@ class Writer:
         # A JSON patch, because a merge patch's uid is not checked on a custom resource's status. It depends on
         # the annotations that it replaces and not on the resourceVersion, or a busy object would starve.
         before = annotations_of(self._asked_with)
-        operations = [expect(("metadata", "uid"), self.body["metadata"]["uid"])]
+        operations = [expect(("metadata", "uid"), self.body["metadata"]["uid"]), *tests]
         if "annotations" in self.body["metadata"]:
             operations += [expect((*_ANNOTATIONS, key), before.get(key)) for key in self._replaced]
         elif self._replaced:

@@ -30,11 +30,12 @@ from hookop.handlers.isolation import isolated
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject, Memos
 from hookop.handlers.offloading import Offloaded, offloaded
-from hookop.handlers.patches import non_finite_fields, own_patch
+from hookop.handlers.patches import non_finite_fields
 from hookop.handlers.reads import Read, reads
 from hookop.handlers.settings import OperatorSettings
 from hookop.handlers.signatures import NotRunError, Signature, check_ran, module_of
 from hookop.handlers.threads import ACTING, Threads, outlast
+from hookop.handlers.transforms import with_transforms
 from hookop.handlers.types import Patch
 from hookop.logs import Once
 from hookop.tracer import Tracer
@@ -217,7 +218,7 @@ class Call(Arguments):
                 work, deadline = work or self.invoke, self.declaration.policy.deadline
                 result = await (work() if deadline is None else self._within(deadline, work))
             if keep:
-                keep(own_patch(self.own.get("patch")), result)
+                keep(self._patch(), result)
                 self._warn_of_nulls(result)
         except BaseException as error:
             own = is_own_failure(error)
@@ -378,6 +379,9 @@ class Call(Arguments):
             raise error
         return result
 
+    def _patch(self) -> Object:
+        return with_transforms(self.own.get("patch"), lambda: self.about.body)
+
     def _warn_of_nulls(self, result: Any) -> None:
         at = "children" if self.declaration.kind is HandlerKind.SYNC else f"status.{self.id}"
         stored = result if self._traits.watched else None  # an admission handler's is dropped
@@ -388,8 +392,8 @@ class Call(Arguments):
     def _keep_patch_anyway(self, keep: Keep, error: BaseException) -> None:
         """A handler that fails may still say why in its patch."""
         try:
-            keep(own_patch(self.own.get("patch")), self._returned_anyway and self._returned_anyway[0])
+            keep(self._patch(), self._returned_anyway and self._returned_anyway[0])
             self._warn_of_nulls(None)
-        except PermanentError as problem:
+        except (PermanentError, TemporaryError) as problem:
             if problem.args != error.args:
                 self.logger().error("Its patch is dropped: %s", problem)

@@ -108,7 +108,8 @@ _TIMER = replace(_BACKGROUND, arguments=OBJECT_NAMES | {"patch", "stopped"}, wri
 _LIFECYCLE = Traits(arguments=OPERATOR_NAMES, pool=Pool.RESERVED)
 _ADMISSION = Traits(
     arguments=OBJECT_NAMES
-    | {"old", "new", "diff", "patch", "operation", "subresource", "dryrun", "userinfo", "headers", "warnings"},
+    | {"old", "new", "diff", "patch", "operation", "subresource", "dryrun", "warnings"}
+    | {"userinfo", "headers", "sslpeer"},
     pool=Pool.OWN,  # the handlers in the shared pool may be waiting for this very write
     retried=False,
     final_failure=(logging.INFO, "Refused a {operation}"),

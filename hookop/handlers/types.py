@@ -1,7 +1,8 @@
 """The types of handlers' arguments. All are dicts, and each call gets copies of its own."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, Literal
 
 from hookop.core.annotations import is_hookop_key
@@ -140,6 +141,11 @@ class Patch(dict[str, Any]):
     def conditions(self) -> _ConditionsPatch:
         """As in `patch.conditions.set("BackedUp", False, reason="NoSpace", message="The volume is full.")`."""
         return self.setdefault(SET, _ConditionsPatch())  # type: ignore[no-any-return]
+
+    @cached_property
+    def fns(self) -> list[Callable[[dict[str, Any]], object]]:
+        """Functions that change the object in place, as it is at the write. Each may be called several times."""
+        return []
 
 
 class Memo(dict[Any, Any]):

@@ -9,7 +9,9 @@ from typing import Protocol
 from hookop.core.conditions import patched, resolved
 from hookop.core.documents import Object, Path, merged
 from hookop.core.patches import conflicts
-from hookop.protocol import Change, LoopReport
+from hookop.errors import PermanentError, TemporaryError
+from hookop.handlers.transforms import Transformed
+from hookop.protocol import Change, ExactChange, LoopReport
 
 # Unique across restarts, since a loop in another process may still report on older ids.
 _ids = (f"{process}-{n}" for process in (secrets.token_hex(4),) for n in itertools.count(1))
@@ -29,6 +31,7 @@ class _Entry:
     change: Change
     seen: Sequence[Object]
     sender: Sender
+    transformed: Transformed | None = None
 
 
 class Outbox:
@@ -44,9 +47,12 @@ class Outbox:
 
     def add(self, patch: Object, seen: Sequence[Object], sender: Sender) -> None:
         """Outside status, the patch may replace only values that are in one of the states `seen`."""
-        rest = {key: value for key, value in patch.items() if key != "status"}
-        change = Change(id=next(_ids), status=patch.get("status") or {}, patch=rest)
-        self._waiting[change.id] = _Entry(change, seen if rest else (), sender)
+        transformed = patch if isinstance(patch, Transformed) else None
+        if transformed and transformed.plain:
+            self.add(transformed.plain, seen, sender)
+            patch = transformed = transformed.alone()
+        change = _change(Change, next(_ids), patch)
+        self._waiting[change.id] = _Entry(change, seen if change.patch else (), sender, transformed)
 
     def changes_for(self, body: Object, too_new: Callable[[Object], bool] | None = None) -> list[Change]:
         """What to store on the object in this state, once the patches that would undo an edit have given way.
@@ -55,7 +61,10 @@ class Outbox:
         """
         changes = []
         for entry in list(self._waiting.values()):
-            if patch := entry.change.patch:
+            if entry.transformed:
+                patch = _remade(entry, entry.transformed, body)
+                body = merged(body, patch)
+            elif patch := entry.change.patch:
                 if too_new and too_new(entry.seen[0]):
                     break
                 if paths := conflicts(body, patch, entry.seen):
@@ -76,3 +85,19 @@ class Outbox:
         for change_id, why in report.rejected.items():
             if entry := self._waiting.pop(change_id, None):
                 entry.sender.rejected(why)
+
+
+def _change(kind: type[Change], change_id: str, patch: Object) -> Change:
+    rest = {key: value for key, value in patch.items() if key != "status"}
+    return kind(id=change_id, status=patch.get("status") or {}, patch=rest)
+
+
+def _remade(entry: _Entry, transformed: Transformed, body: Object) -> Object:
+    """Returns the part outside status."""
+    try:
+        effect = transformed.effect_on(body)
+    except (PermanentError, TemporaryError) as error:
+        effect = {}
+        entry.sender.rejected(str(error))
+    entry.change = _change(ExactChange, entry.change.id, effect)
+    return entry.change.patch

@@ -24,6 +24,7 @@ from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.objects import HandlerObject
 from hookop.handlers.patches import result_patch
 from hookop.handlers.subhandlers import current_parent
+from hookop.handlers.transforms import Transformed
 from hookop.handlers.types import Patch
 from hookop.reconciler.matcher import Matcher, change_arguments
 from hookop.reconciler.outbox import Sender
@@ -98,9 +99,12 @@ class HandlerRun:
 
     def send(self, patch: Object, result: Object) -> None:
         """Queue a result, and what the shared `patch` has gained, to be stored before the outcome is."""
-        if gained := _gained(self._sent_patch, patch):
+        plain = patch.plain if isinstance(patch, Transformed) else patch
+        if gained := _gained(self._sent_patch, plain):
             self._send(gained)
-            self._sent_patch = patch
+            self._sent_patch = plain
+        if isinstance(patch, Transformed):
+            self.pass_.send(patch.alone(), self)
         if result:
             self._send(result)
 

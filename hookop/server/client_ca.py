@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hookop.server.uvicorn_protocol import Connection
 
-_VERIFIED = "hookop.verified"
+PEER = "hookop.peer"
+"""In a request's scope: the client's certificate, as `ssl.SSLSocket.getpeercert` gives it."""
 
 
 def guarded(app: ASGIApp) -> ASGIApp:
@@ -18,7 +19,7 @@ def guarded(app: ASGIApp) -> ASGIApp:
     refusal = JSONResponse({"detail": "This route needs a client certificate under the operator's --client-ca."}, 403)
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        refused = scope["type"] != "lifespan" and scope["path"].startswith("/admission/") and not scope.get(_VERIFIED)
+        refused = scope["type"] != "lifespan" and scope["path"].startswith("/admission/") and not scope.get(PEER)
         await (refusal if refused else app)(scope, receive, send)
 
     return guard
@@ -29,12 +30,12 @@ class VerifiedConnection(Connection):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if transport.get_extra_info("peercert"):
-            self.app = _vouching(self.app)
+        if certificate := transport.get_extra_info("peercert"):
+            self.app = _vouching(self.app, certificate)
 
 
-def _vouching(app: ASGIApp) -> ASGIApp:
+def _vouching(app: ASGIApp, certificate: object) -> ASGIApp:
     async def vouch(scope: Scope, receive: Receive, send: Send) -> None:
-        await app({**scope, _VERIFIED: True}, receive, send)
+        await app({**scope, PEER: certificate}, receive, send)
 
     return vouch
