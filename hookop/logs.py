@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 log = logging.getLogger("hookop")
-_objects = logging.getLogger("hookop.objects")
+objects = logging.getLogger("hookop.objects")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _FIELDS = ("handler", "seq", "reason", "outcome")
@@ -46,7 +46,7 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
             "name": metadata.get("name"),
             "uid": metadata.get("uid"),
         }
-        super().__init__(_objects, {"object": reference, **fields})
+        super().__init__(objects, {"object": reference, **fields})
         self._scrub = scrub
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:

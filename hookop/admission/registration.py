@@ -49,8 +49,18 @@ Publish = Callable[[Callable[[str], Object], Callable[[Object], bool]], Awaitabl
 class Registration(Part):
     """Every write is conditional, and made only where the configuration differs."""
 
-    def __init__(self, context: Context, options: Options, server: https.HttpsServer, also: Publish) -> None:
+    def __init__(
+        self,
+        context: Context,
+        options: Options,
+        lease: str,
+        server: https.HttpsServer,
+        also: Publish,
+        *,
+        withdraws: bool,
+    ) -> None:
         self._client, self._https, self._leads, self._also = context.client, server, False, also
+        self._withdraws, self._withdrawn, self._writing = withdraws, False, asyncio.Lock()
         endpoint = Endpoint(options.webhook_url or server.url, options.service, server.bundle.trusted)
         # An operator outside the cluster has no namespace to be locked out of: its kubeconfig's is only a default.
         own = [options.service.namespace] if options.service else []
@@ -60,7 +70,7 @@ class Registration(Part):
         self._published, self._published_at = b"", time.monotonic()
         self._own, self._own_at = endpoint.trusted, time.monotonic()
         self._may_look_for_validators, self._outdated = True, asyncio.Event()
-        self._lease = "" if options.standalone else f"{self._client.credentials.namespace}/{self._wanted.name}"
+        self._lease = "" if options.standalone else f"{self._client.credentials.namespace}/{lease}"
 
     def permissions(self) -> Iterator[Permission]:
         # Not `create`: where a chart makes the configuration, the operator only fills it in.
@@ -98,10 +108,23 @@ class Registration(Part):
         while await self._outdated.wait():
             self._outdated.clear()
             with contextlib.suppress(KubeError, OperatorError):  # the next round of upkeep tries again, and reports
-                await self._ensure(whole=True, starting=False)
+                await self._keep_right()
 
     def take_up(self) -> None:
         self._outdated.set()
+
+    async def drain(self) -> None:
+        if not self._withdraws:
+            return
+        async with self._writing:
+            self._withdrawn = True
+        log.info("Withdrawing the webhooks: writes pass unchecked until the next start")
+        for kind in (MUTATING, VALIDATING) if self._wanted.validating() else (MUTATING,):
+            try:
+                if found := await self._client.find(url := kind.url(name=self._wanted.name)):
+                    await self._client.put(url, found | {"webhooks": []})
+            except KubeError as error:
+                log.warning("Cannot withdraw the %s: %s", kind.plural, error)
 
     def abort(self) -> None:
         self._leads = False
@@ -110,7 +133,12 @@ class Registration(Part):
         """A standby only adds its CA or refills what is empty, so that two versions do not write by turns."""
         if trusted != self._own:
             self._own, self._own_at = trusted, time.monotonic()
-        await self._ensure(whole=self._leads, starting=False)
+        await self._keep_right()
+
+    async def _keep_right(self) -> None:
+        async with self._writing:
+            if not self._withdrawn:
+                await self._ensure(whole=self._leads, starting=False)
 
     async def _ensure(self, *, whole: bool, starting: bool, bare_probe: bool = False) -> list[Object]:
         while True:

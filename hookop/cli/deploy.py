@@ -99,13 +99,13 @@ def manifests(
 
     identity = Identity(Options(name=name).name)
     if kopf:
-        from hookop.compat import aliasing
+        from hookop.compat import aliasing, loading
 
         if metacontroller:
             raise OperatorError("Give --kopf or --metacontroller, not both.")
         aliasing.install()
     with contextlib.redirect_stdout(sys.stderr):  # what handlers' files print is not YAML
-        registry = load_handlers(files, modules)
+        registry = (loading.load_handlers if kopf else load_handlers)(files, modules)
 
     if metacontroller:
         if offline or not (reconcile_url and token_secret):

@@ -8,7 +8,7 @@ import typer
 from hookop.cli.run import RunFlags
 from hookop.compat import aliasing, embedding
 from hookop.compat.flags import PARAMETERS, Flags, command
-from hookop.handlers.loader import load_handlers
+from hookop.compat.loading import load_handlers
 from hookop.manager.signals import exit_despite_threads, run_until_signalled
 
 

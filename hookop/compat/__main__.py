@@ -3,8 +3,10 @@
 import os
 import runpy
 import sys
+from pathlib import Path
 
 from hookop.compat.aliasing import install
+from hookop.compat.loading import put_first
 
 install()
 match sys.argv[1:]:
@@ -12,7 +14,9 @@ match sys.argv[1:]:
         sys.argv = [module, *arguments]
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     case [file, *arguments] if os.path.isfile(file):
-        sys.argv, sys.path[0] = [file, *arguments], os.path.dirname(os.path.abspath(file))
+        sys.argv = [file, *arguments]
+        del sys.path[0]  # the current folder, which `python FILE` would not have
+        put_first([Path(file).resolve().parent])
         runpy.run_path(file, run_name="__main__")
     case _:
         sys.exit("Usage: python -m hookop.compat (FILE | -m MODULE) [ARGUMENT...], where FILE exists")

@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hookop.assembly import Context
-from hookop.compat import liveness, translation
+from hookop.compat import leases, liveness, translation
 from hookop.compat.annotations import marker
 from hookop.compat.logins import configure_clients
+from hookop.compat.manner import KopfsManner, narrated
+from hookop.compat.namesakes import settle_namesakes
 from hookop.compat.notices import no_effect
+from hookop.compat.persistent import persistent_registries
 from hookop.compat.servers import served_as
 from hookop.compat.settings import OperatorSettings, without_effect
 from hookop.compat.takeover import Takeover, prefixes
@@ -19,6 +22,7 @@ from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.resources import Resource
 from hookop.election.leader import needed_to_lead
 from hookop.errors import OperatorError
+from hookop.handlers.execution import Manner
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import OperatorRegistry, declared
 from hookop.handlers.settings import WatchingSettings
@@ -46,6 +50,7 @@ class Kopf(Dialect):
 
     async def configure(self, options: Options) -> Options:
         settings = self.settings
+        settle_namesakes(self.registry)  # startup handlers may have declared more
         for setting, instead in without_effect(settings):
             no_effect(setting, instead)
         if translation.narrows_essence(settings.persistence):
@@ -78,6 +83,23 @@ class Kopf(Dialect):
                 await stack.enter_async_context(liveness.answering(self.endpoint, health))
             yield options
 
+    async def lease(self, options: Options, client: Client) -> str:
+        plain = await super().lease(options, client)
+        if options.standalone or not {"name", "lease_duration"}.isdisjoint(self.given):
+            return plain
+        own = plain + await leases.suffix_for(self.registry, self.settings, options, client)
+        # A Role may allow just the one name.
+        return plain if await access.lacking(client, needed_to_lead(client, options, own)) else own
+
+    def withdraws_webhooks(self, options: Options) -> bool:
+        """As kopf does with those that it manages; but not where another replica may be answering."""
+        managed = self.settings.admission.managed and {"webhook_url", "webhook_service"}.isdisjoint(self.given)
+        alone = options.standalone or options.local_webhook
+        return bool(managed and alone) and self.registry not in persistent_registries
+
+    def manner(self) -> Manner:
+        return KopfsManner()
+
     def thread_pool(self) -> Executor | None:
         return self.settings.execution.executor
 
@@ -85,7 +107,8 @@ class Kopf(Dialect):
         return translation.watch_query(self.settings.watching, resource)
 
     def wrap(self, context: Context, reconciler: Reconcile) -> Reconcile:
-        return Takeover(context, self.settings.persistence, reconciler)
+        persistence = self.settings.persistence
+        return narrated(Takeover(context, persistence, reconciler), persistence.finalizer)
 
     def is_bookkeeping(self, identity: Identity, annotation: str) -> bool:
         kopfs = tuple(f"{prefix}/" for prefix in prefixes(self.settings.persistence))

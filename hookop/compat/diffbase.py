@@ -6,13 +6,13 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from hookop.compat.annotations import PREFIX, Prefixed, marker
-from hookop.compat.paths import FieldSpec, named, put, put_annotations, without
+from hookop.compat.annotations import PREFIX, Cleaning, Prefixed, marker
+from hookop.compat.paths import FieldOfStorage, FieldSpec, named, put, put_annotations, without
 from hookop.core import essence as essences
 from hookop.core.documents import Object, lookup, replaced
 
 
-class DiffBaseStorage(abc.ABC):
+class DiffBaseStorage(Cleaning, abc.ABC):
     ignored_fields: Collection[FieldSpec] = ()
 
     def __init__(self, ignored_fields: Iterable[FieldSpec] | None = None) -> None:
@@ -54,6 +54,8 @@ class AnnotationsDiffBaseStorage(Prefixed, DiffBaseStorage):
 
 
 class StatusDiffBaseStorage(DiffBaseStorage):
+    field = FieldOfStorage()
+
     def __init__(
         self,
         *,

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+from hookop.compat.namesakes import settle_namesakes
 from hookop.compat.notices import IN_ORDER, LEASE, no_effect
 from hookop.compat.servers import ANY_PORT
 from hookop.compat.settings import OperatorSettings
 from hookop.handlers.declarations import check_options
 from hookop.handlers.registry import OperatorRegistry, get_default_registry
 from hookop.manager.embedded import Flag, run_between, until_signalled
-from hookop.options import Options
+from hookop.options import Flags, Options
 
 if TYPE_CHECKING:
     from hookop.manager.manager import Manager
@@ -39,6 +41,7 @@ def build(
     from hookop.compat.liveness import Endpoint
     from hookop.manager.manager import Manager
 
+    settle_namesakes(registry)
     settings = settings or OperatorSettings()
     if peering_name is not None:
         settings.peering.name, settings.peering.mandatory = peering_name, True
@@ -59,17 +62,20 @@ async def spawn_tasks(
     ready_flag: Flag | None = None,
     **more: Any,
 ) -> list[asyncio.Task[None]]:
-    """Start the operator. In the main thread, SIGTERM and Ctrl-C stop it."""
+    """Start the operator. In the main thread, SIGTERM and Ctrl-C stop it. It takes the keywords of `hookop.operator` too."""
     known = ("settings", "memo", "liveness_endpoint", "peering_name", "priority")
-    check_options("kopf.operator", more, [*known, *_INSTEAD])
+    check_options("kopf.operator", more, [*known, *_INSTEAD, *Flags.__annotations__])
+    flags = {key: more.pop(key) for key in Flags.__annotations__ if key in more}
+    if name := os.environ.get("KOPF_RUN_NAME"):  # for a program that is not to be changed
+        flags.setdefault("name", name)
     for name, instead in _INSTEAD.items():
         if more.pop(name, None) is not None:
             no_effect(f"kopf.operator({name}=)", instead)
     watched = [namespaces] if isinstance(namespaces, str) else [*namespaces, *filter(None, [namespace])]
     if watched and clusterwide:
         raise TypeError("Give namespaces or clusterwide=True, not both.")
-    options = Options(namespaces=watched, standalone=bool(standalone), listen=ANY_PORT)
-    built = build(registry or get_default_registry(), options, **more)
+    options = Options(namespaces=watched, standalone=bool(standalone), **{"listen": ANY_PORT, **flags})
+    built = build(registry or get_default_registry(), options, given=flags, **more)
     return [asyncio.create_task(until_signalled(run_between(built, stop_flag, ready_flag)))]
 
 

@@ -27,15 +27,15 @@ class Flags:
     liveness_endpoint: Annotated[
         str | None, Option("--liveness", "-L", metavar="URL", help="Answer probes here, over plain HTTP.")
     ] = None
-    peering: Annotated[str | None, Option("--peering", "-P", help="Insist on a Lease, whatever the name.")] = None
+    peering: Annotated[str | None, Option("--peering", "-P", help="Insist on a Lease for this name.")] = None
     priority: Annotated[int | None, Option("--priority", "-p", help=_INERT)] = None
     dev: Annotated[bool, Option("--dev", help=_INERT)] = False
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log debug messages too.")] = False
     debug: Annotated[bool, Option("--debug", "-d", help="The same.")] = False
     quiet: Annotated[bool, Option("--quiet", "-q", help="Log only warnings and errors.")] = False
     log_format: Annotated[LogFormat, Option(case_sensitive=False, help="How to write log lines.")] = LogFormat.FULL
-    log_refkey: Annotated[str | None, Option(help=_INERT)] = None
-    log_prefix: Annotated[bool | None, Option("--log-prefix/--no-log-prefix", help=_INERT)] = None
+    log_refkey: Annotated[str | None, Option(help="The key for the object in JSON.")] = None
+    log_prefix: Annotated[bool | None, Option("--log-prefix/--no-log-prefix", help="Name the object first.")] = None
 
     def __post_init__(self) -> None:
         self.namespaces = [*(self.namespaces or ()), *filter(None, [os.environ.get("KOPF_RUN_NAMESPACE")])]

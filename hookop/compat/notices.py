@@ -6,7 +6,7 @@ from typing import Any
 
 from hookop.logs import log
 
-LEASE = "replicas elect their leader with a Lease, which is named after --name"
+LEASE = "replicas elect their leader with a Lease"
 IN_ORDER = "due handlers run one after another, in the order of their declaration"
 
 

@@ -34,3 +34,16 @@ def without(document: Any, path: Path) -> Any:
     if len(path) == 1 or (after == {} != before):
         return {key: value for key, value in document.items() if key != path[0]}
     return document | {path[0]: after}
+
+
+class FieldOfStorage:
+    """A storage's attribute that holds a path, and may be set to a field in any spelling."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"_{name}"
+
+    def __get__(self, storage: object, owner: type) -> Path:
+        return self if storage is None else getattr(storage, self._name)  # type: ignore[return-value]
+
+    def __set__(self, storage: object, field: FieldSpec) -> None:
+        setattr(storage, self._name, parse_field(field))

@@ -6,8 +6,9 @@ import json
 from collections.abc import Collection, Iterator
 from typing import Any, TypedDict, cast
 
-from hookop.compat.annotations import PREFIX, Prefixed, marker
-from hookop.compat.paths import FieldSpec, named, put, put_annotations, without
+from hookop.compat.annotations import PREFIX, Cleaning, Prefixed, marker
+from hookop.compat.live_progress import live_record
+from hookop.compat.paths import FieldOfStorage, FieldSpec, named, put, put_annotations, without
 from hookop.core.documents import Object, annotations_of, lookup
 
 
@@ -23,8 +24,8 @@ class ProgressRecord(TypedDict, total=False):
     subrefs: Collection[str] | None
 
 
-class ProgressStorage(abc.ABC):
-    """hookop fetches records at the takeover and purges them after it; the rest is there for subclasses to call."""
+class ProgressStorage(Cleaning, abc.ABC):
+    """hookop fetches records at the takeover and purges them after it. A handler that fetches gets hookop's."""
 
     @abc.abstractmethod
     def fetch(self, *, key: str, body: Object) -> ProgressRecord | None: ...
@@ -42,6 +43,9 @@ class ProgressStorage(abc.ABC):
         """The essence without what this storage keeps in it."""
         return copy.deepcopy(essence)
 
+    def flush(self) -> None:
+        """For subclasses that buffer."""
+
 
 class AnnotationsProgressStorage(Prefixed, ProgressStorage):
     def __init__(
@@ -50,7 +54,7 @@ class AnnotationsProgressStorage(Prefixed, ProgressStorage):
         self.prefix, self.verbose, self.touch_key, self.v1 = prefix, verbose, touch_key, v1
 
     def fetch(self, *, key: str, body: Object) -> ProgressRecord | None:
-        return cast(ProgressRecord | None, json.loads(self._read(key, body) or "null"))
+        return cast(ProgressRecord | None, live_record(key, body) or json.loads(self._read(key, body) or "null"))
 
     def store(self, *, key: str, record: ProgressRecord, body: Object, patch: Object) -> None:
         self._write(key, json.dumps(record), body, patch)
@@ -67,6 +71,8 @@ class AnnotationsProgressStorage(Prefixed, ProgressStorage):
 
 
 class StatusProgressStorage(ProgressStorage):
+    field, touch_field = FieldOfStorage(), FieldOfStorage()
+
     def __init__(
         self,
         *,
@@ -77,7 +83,7 @@ class StatusProgressStorage(ProgressStorage):
         self.field, self.touch_field = named(field, name), named(touch_field, name)
 
     def fetch(self, *, key: str, body: Object) -> ProgressRecord | None:
-        return cast(ProgressRecord | None, lookup(body, (*self.field, key)))
+        return cast(ProgressRecord | None, live_record(key, body) or lookup(body, (*self.field, key)))
 
     def store(self, *, key: str, record: ProgressRecord, body: Object, patch: Object) -> None:
         put(patch, (*self.field, key), record)
@@ -92,6 +98,16 @@ class StatusProgressStorage(ProgressStorage):
 
     def clear(self, *, essence: Object) -> Object:
         return dict(without(essence, self.field))
+
+
+class NoWriteStatusProgressStorage(StatusProgressStorage):
+    """It is only read and purged."""
+
+    def store(self, **_: Any) -> None:
+        pass
+
+    def touch(self, **_: Any) -> None:
+        pass
 
 
 class MultiProgressStorage(ProgressStorage):
@@ -128,7 +144,9 @@ class SmartProgressStorage(MultiProgressStorage):
 
     def __init__(self, *, prefix: str = PREFIX, **options: Any) -> None:
         in_status = {key: options.pop(key) for key in ("name", "field", "touch_field") if key in options}
-        super().__init__([AnnotationsProgressStorage(prefix=prefix, **options), StatusProgressStorage(**in_status)])
+        super().__init__(
+            [AnnotationsProgressStorage(prefix=prefix, **options), NoWriteStatusProgressStorage(**in_status)]
+        )
 
 
 def flattened(*storages: object) -> Iterator[object]:

@@ -82,7 +82,7 @@ class Process:
 class Peering:
     standalone: bool = False
     mandatory: bool = False
-    name: str = _inert("default", LEASE)
+    name: str = "default"
     priority: int = _inert(0, LEASE)
     lifetime: int = _inert(60, f"{LEASE}; see --lease-duration")
     clusterwide: bool = _inert(False, LEASE)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import fields
 
 from hookop.compat.annotations import PREFIX, Prefixed
 from hookop.compat.diffbase import DiffBaseStorage, MultiDiffBaseStorage, StatusDiffBaseStorage
@@ -9,6 +10,7 @@ from hookop.compat.progress import flattened
 from hookop.compat.settings import OperatorSettings, Persistence, Watching
 from hookop.core.annotations import DEFAULT_NAME
 from hookop.core.resources import Resource
+from hookop.errors import OperatorError
 from hookop.handlers import selectors
 from hookop.handlers.settings import NetworkingSettings, WatchingSettings
 
@@ -17,6 +19,7 @@ _MAX_NAME = 40
 
 def translate(settings: OperatorSettings) -> None:
     """kopf's None means no limit. Here a silent connection is always given up, so it means the default."""
+    _parse_numbers(settings)
     watching, networking = settings.watching, settings.networking
     settings.execution.concurrency = settings.queueing.worker_limit or settings.execution.concurrency
     connect = networking.connect_timeout or NetworkingSettings().connect_timeout
@@ -28,6 +31,19 @@ def translate(settings: OperatorSettings) -> None:
         # The server must end a quiet watch first, or each would count as a dead connection.
         watching.client_timeout = min(limits)
         watching.server_timeout = min(watching.server_timeout, max(min(limits) - 5, min(limits) / 2))
+
+
+def _parse_numbers(settings: OperatorSettings) -> None:
+    """Operators fill these from environment variables, and kopf puts several into a URL as they are."""
+    for title in ("watching", "networking", "execution", "queueing"):
+        group = getattr(settings, title)
+        for each in fields(group):
+            number = next((kind for kind in (float, int) if each.type in (kind, kind | None)), None)
+            if number and isinstance(text := getattr(group, each.name), str):
+                try:
+                    setattr(group, each.name, number(text) if text else each.default)
+                except ValueError:
+                    raise OperatorError(f"settings.{title}.{each.name} must be a number, not {text!r}.") from None
 
 
 def watch_query(watching: Watching, resource: Resource) -> dict[str, str]:

@@ -140,6 +140,15 @@ class Ledger:
         book = self._book(reason)
         return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
 
+    def standing(self, run: Run[Any]) -> dict[str, Attempts]:
+        """By id, the attempts that have been made for this snapshot and the run's reason, sub-handlers' included."""
+        found: dict[str, Attempts] = {}
+        for key, record in self._book(run.reason, repeat=run.repeat).items():
+            concerned = record.base if run.reason is Reason.UPDATE else True
+            if concerned and not record.has_news(self._snapshot.view(record.path, key)):
+                found |= {key: record.attempts, **record.subs}
+        return found
+
     def _book(self, reason: Reason, *, repeat: bool = False) -> dict[str, Record]:
         if repeat:
             return self._repeating

@@ -13,10 +13,12 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, lookup
+from hookop.core.ledger import Tally
+from hookop.core.planner import Plan, Run
 from hookop.core.progress import Attempts, Progress, State, begun, failed, shortened, succeeded
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
@@ -79,6 +81,21 @@ class Observer:
         pass
 
 
+class Manner(Protocol):
+    """Another framework's way to tell of calls, in place of hookop's own log lines."""
+
+    def cause(self, run: Run[Any], plan: Plan[Any]) -> tuple[Reason, Any]:
+        """The `reason` and `old` that the handler is given."""
+
+    def cycle_began(self, target: HandlerObject, reason: Reason) -> None: ...
+
+    def cycle_ended(self, target: HandlerObject, reason: Reason, tally: Tally) -> None: ...
+
+    def call_began(self, call: "Call") -> None: ...
+
+    def call_ended(self, call: "Call", outcome: "Outcome") -> None: ...
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Executor:
     """What all of an operator's calls share."""
@@ -105,6 +122,7 @@ class Executor:
     acting: Callable[["Call"], AbstractAsyncContextManager[object]] = nullcontext
     """Entered for as long as a call's function runs."""
     tracer: Tracer | None = None
+    manner: Manner | None = None
     once: Once = field(default_factory=Once)
     clock: Callable[[], float] = time.time
 
@@ -211,6 +229,8 @@ class Call(Arguments):
         under_way = {} if uid is None else self.executor.running.setdefault(uid, {})
         under_way[self] = None
         try:
+            if self.executor.manner:
+                self.executor.manner.call_began(self)
             if self.filter_error:
                 self.obstacle = self.filter_error
                 raise self.filter_error
@@ -302,6 +322,14 @@ class Call(Arguments):
 
     def report(self, outcome: Outcome) -> None:
         """Log the outcome, and tell the observers."""
+        if self.executor.manner:
+            self.executor.manner.call_ended(self, outcome)
+        else:
+            self._log(outcome)
+        for observer in self.executor.observers if self._traits.observed else ():
+            observer.attempted(self, outcome)
+
+    def _log(self, outcome: Outcome) -> None:
         attempts, failure, traits = outcome.attempts, outcome.failure, self._traits
         logger = self.logger(outcome=attempts.state)
         if failure is None:
@@ -317,8 +345,6 @@ class Call(Arguments):
             news = news if self.target else f"The {self.reason} handler {self.id!r}: {news}"  # for any log format
             traceback = failure.error if failure.unexpected else None
             logger.log(level, "%s: %s", news, attempts.error or failure.message, exc_info=traceback)
-        for observer in self.executor.observers if traits.observed else ():
-            observer.attempted(self, outcome)
 
     def _in_thread(self, call: Callable[[], Any]) -> Any:
         self.running_since, self._thread = self.running_since or self.executor.clock(), threading.get_ident()

@@ -14,11 +14,16 @@ from hookop.handlers import registry as registries
 from hookop.handlers.registry import OperatorRegistry
 
 
-def load_handlers(files: list[Path] | None, modules: list[str] | None) -> OperatorRegistry:
+def load_handlers(
+    files: list[Path] | None,
+    modules: list[str] | None,
+    amend: Callable[[OperatorRegistry], None] = lambda registry: None,
+) -> OperatorRegistry:
     if not files and not modules:
         raise OperatorError("Name a file with handlers, or a module with -m.")
     load(files or (), modules or ())
     registry = registries.get_default_registry()
+    amend(registry)
     registries.check(registry)
     if not registries.declared(registry):
         raise OperatorError(f"No handler is declared in {', '.join(map(str, [*(files or ()), *(modules or ())]))}.")

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from hookop.core.resources import Resource
 from hookop.errors import DeclarationError
@@ -48,6 +48,11 @@ def _declare(registry: OperatorRegistry, how: Callable[[OperatorRegistry], objec
 
 def add(registry: OperatorRegistry, declaration: Declaration) -> None:
     _declare(registry, lambda into: into._declarations.append(declaration), handler=True)
+
+
+def amend(registry: OperatorRegistry, declarations: Sequence[Declaration]) -> None:
+    """Put these in place of those that it has."""
+    registry._declarations[:] = declarations
 
 
 def needs(
@@ -143,12 +148,16 @@ def check(registry: OperatorRegistry, *, has_watch: bool = True) -> None:
             )
         declaration.check_arguments(indices)
         if declaration.traits.unique_id:
-            family = None if declaration.traits.reasons else declaration.kind
-            (namesakes := seen.setdefault((family, declaration.selector, declaration.id), [])).append(declaration)
+            (namesakes := seen.setdefault(place_of(declaration), [])).append(declaration)
             for earlier in namesakes[:-1]:
                 check_same_function(earlier, declaration)
     if "related" not in indices:
         check_related(declared(registry))
+
+
+def place_of(declaration: Declaration) -> Hashable:
+    """Where what is kept under its id lies."""
+    return None if declaration.traits.reasons else declaration.kind, declaration.selector, declaration.id
 
 
 def check_same_function(first: Declaration, second: Declaration) -> None:

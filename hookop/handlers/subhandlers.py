@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
+from hookop.core.progress import Attempts
 from hookop.errors import DeclarationError
 from hookop.handlers.declarations import Declaration, check_options
 from hookop.handlers.kinds import HandlerKind
@@ -17,6 +18,9 @@ class Parent(Protocol):
     registered: list[Declaration]
 
     async def execute(self, declarations: Sequence[Declaration]) -> None: ...
+
+    def standing(self) -> Mapping[str, Attempts]:
+        """How the object's handlers and sub-handlers have fared with this change so far, by id."""
 
 
 current_parent: ContextVar[Parent] = ContextVar("hookop_parent")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from hookop.assembly import Context
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
+from hookop.handlers.execution import Manner
 from hookop.handlers.selectors import configured
 from hookop.handlers.settings import WatchingSettings
 from hookop.kube.client import Client
@@ -27,6 +28,17 @@ class Dialect:
     ) -> contextlib.AbstractAsyncContextManager[Options]:
         """Entered before the server starts, and left after it has stopped. The options that it gives are final."""
         return contextlib.nullcontext(options)
+
+    async def lease(self, options: Options, client: Client) -> str:
+        """The name of the Lease that its replicas contend for."""
+        return Identity(options.name).manager
+
+    def withdraws_webhooks(self, options: Options) -> bool:
+        """Whether a clean stop takes them out of the cluster, so that writes pass while the operator is down."""
+        return False
+
+    def manner(self) -> Manner | None:
+        return None
 
     def thread_pool(self) -> concurrent.futures.Executor | None:
         """For plain handlers, in place of hookop's."""

@@ -76,7 +76,11 @@ class Manager:
         shared.setdefault("cache", Cache(self.replica.cached))
         # For the operator's own handlers. Those of objects get a copy, once the settings are final.
         self._executor = Executor(
-            settings=self._settings, memos=Memos(memo), shared=shared, post_event=self._recorder.post
+            settings=self._settings,
+            memos=Memos(memo),
+            shared=shared,
+            post_event=self._recorder.post,
+            manner=self._dialect.manner(),
         )
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -132,7 +136,10 @@ class Manager:
             identity, Client(login), loop, token_file, replica, services=[health, metrics, conversions, Streams()]
         )
         https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
-        return Process(self._registry, options, dialect, identity, client, executor, https, metrics, recorder, replica)
+        lease = await dialect.lease(options, client)
+        return Process(
+            self._registry, options, dialect, identity, lease, client, executor, https, metrics, recorder, replica
+        )
 
     async def _assemble(self, process: Process) -> Assembly:
         self.replica.assembly = assembly = await self._mode.assemble(process)

@@ -77,6 +77,7 @@ class Process:
     options: Options
     dialect: Dialect
     identity: Identity
+    lease: str
     client: Client
     executor: Executor
     https: HttpsServer
@@ -128,7 +129,7 @@ async def _serve(process: Process) -> Assembly:
 
 
 def _assembled(process: Process, context: Context, watching: Watching, parts: list[Part]) -> Assembly:
-    return Assembly(context, context.identity.manager, [*parts, Arrivals(process.registry, context, watching, parts)])
+    return Assembly(context, process.lease, [*parts, Arrivals(process.registry, context, watching, parts)])
 
 
 def operator_app() -> FastAPI:
@@ -218,11 +219,11 @@ async def _admission(process: Process, context: Context, indexer: Indexer, *, wr
     """Unless it `writes_itself`, the loop does, under an account that is not known here."""
     options, declared = process.options, registries.declared(process.registry, *ADMISSION_KINDS)
     crds = CrdUpkeep(process.client, registries.definitions(process.registry, handled=True), options.has_webhook)
-    parts: list[Part] = [
-        crds,
-        *([Registration(context, options, process.https, crds.publish)] if options.has_webhook else []),
-    ]
-    if not options.has_webhook:
+    parts: list[Part] = [crds]
+    if options.has_webhook:
+        withdraws = process.dialect.withdraws_webhooks(options)
+        parts.append(Registration(context, options, process.lease, process.https, crds.publish, withdraws=withdraws))
+    else:
         log.info("Running without the webhook: changes are not numbered, and each costs one more write")
         if names := ", ".join(dict.fromkeys(repr(each.id) for each in declared)):
             log.warning("No webhook is registered for %s: give --webhook-url or --webhook-service", names)

@@ -122,6 +122,9 @@ class Pass:
 
     async def _run(self) -> None:
         try:
+            if manner := self.executor.manner:
+                for reason in self.plan.involved:
+                    manner.cycle_began(self.target, reason)
             for place, run in enumerate(self.plan.runs):
                 if place and self._client:
                     await self._reread_status(self._client)
@@ -160,5 +163,9 @@ class Pass:
 
     def _summarize(self) -> None:
         for reason in self.plan.involved:
-            if not (tally := self.ledger.tally(reason)).left:
+            if (tally := self.ledger.tally(reason)).left:
+                continue
+            if self.executor.manner:
+                self.executor.manner.cycle_ended(self.target, reason, tally)
+            else:
                 self.target.logger(seq=self.snapshot.seq).info("%s finished: %s", NOUNS[reason], tally)

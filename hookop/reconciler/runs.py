@@ -1,7 +1,7 @@
 """One planned run of a change handler, with its sub-handlers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -10,7 +10,7 @@ from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, encode, lookup, replacing
 from hookop.core.essence import field_of
 from hookop.core.ledger import Ledger
-from hookop.core.planner import Run
+from hookop.core.planner import Plan, Run
 from hookop.core.progress import UNKNOWN_VALUE, Attempts, State
 from hookop.core.snapshot import View
 from hookop.errors import DeclarationError, PermanentError, TemporaryError
@@ -36,6 +36,7 @@ class PassState(Protocol):
     executor: Executor
     target: HandlerObject
     matcher: Matcher
+    plan: Plan[Handler]
     ledger: Ledger
     abandoned: bool
     patched: Object
@@ -64,6 +65,8 @@ class SubsUnfinished(BaseException):
 class HandlerRun:
     def __init__(self, pass_: PassState, run: Run[Handler]) -> None:
         self.pass_, self.run, self.patch = pass_, run, Patch()
+        manner = pass_.executor.manner
+        self.told_reason, self._old = manner.cause(run, pass_.plan) if manner else (run.reason, run.old)
         self._planned = pass_.ledger.record(run)
         self._sent_patch: Object = {}
         self._finished: Call | None = None
@@ -75,7 +78,7 @@ class HandlerRun:
     async def make(self) -> None:
         run, (declaration, filter_error) = self.run, self.pass_.matcher.chosen(self.run.handler, self.run.reason)
         self._backoff = declaration.traits.default_backoff
-        step = _Step(self, declaration, run.handler.id, run.view, run.old, self._planned.attempts)
+        step = _Step(self, declaration, run.handler.id, run.view, self._old, self._planned.attempts)
         step.call.filter_error = filter_error
         outcome = await step.attempt()
         if not self.void:
@@ -157,6 +160,7 @@ class _Step:
         self.call = Call(
             executor, whole.adapted(declaration), target, attempts, handler_id=full_id, patch=whole.patch, **own
         )
+        self.call.own["reason"] = whole.told_reason
         self._returned = False
 
     async def attempt(self) -> Outcome:
@@ -188,6 +192,9 @@ class _Step:
                 unfinished.append(SubsUnfinished(sub._id, attempts))
         if unfinished:
             raise min(unfinished, key=SubsUnfinished.order)
+
+    def standing(self) -> Mapping[str, Attempts]:
+        return self._pass.ledger.standing(self._run)
 
     async def _attempt_sub(self, sub: "_Step") -> Attempts:
         if self._pass.abandoned or self._whole.void:

@@ -12,9 +12,10 @@ import pytest
 from tests.compat.scenario import play
 from tests.support.frameworks import Stage
 
-DIFFERING = {"seen", "check", "login", "regauged", "resumed"}
+DIFFERING = {"seen", "check", "login", "regauged"}
 SAME = {
     *("startup", "cleanup", "provision", "announce", "resized", "toothed", "dismantle", "configured", "phased"),
+    "resumed",
     *("steps/one", "steps/two", "steps/three", "flaky", "refusing", "limited", "late", "excused", "fatal"),
     *("absent", "asked", "small", "holding", "big", "either", "transition", "tick", "polite", "stubborn"),
 }
@@ -52,7 +53,6 @@ def test_one_operator_does_the_same_under_both_but_for_the_listed_differences(ko
 
     sub_handlers_finish_before_the_next_handler(kopf, ours)
     a_watched_status_field_wakes_only_its_own_handler(kopf, ours)
-    a_resume_handler_always_gets_its_own_reason(kopf, ours)
     settings_without_effect_are_each_named_once(ours)
 
 
@@ -67,12 +67,6 @@ def sub_handlers_finish_before_the_next_handler(kopf, ours):
 def a_watched_status_field_wakes_only_its_own_handler(kopf, ours):
     assert (len(calls(kopf, "regauged", "phasing")), len(calls(ours, "regauged", "phasing"))) == (2, 0)
     assert calls(ours, "regauged", "patching") == calls(kopf, "regauged", "patching") != []
-
-
-def a_resume_handler_always_gets_its_own_reason(kopf, ours):
-    [theirs] = calls(kopf, "resumed")
-    assert theirs["reason"] == "update"
-    assert calls(ours, "resumed") == [theirs | {"reason": "resume"}]
 
 
 def settings_without_effect_are_each_named_once(ours):

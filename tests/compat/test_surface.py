@@ -33,6 +33,7 @@ print(json.dumps({
     "decorators": {n: keywords(f) for n, f in vars(kopf.on).items() if inspect.isfunction(f) and n[0] != "_"},
     "settings": {name: [n for n in dir(group) if n[0] != "_"] for name, group in vars(settings).items()},
     "flags": [flag for each in kopf.cli.run.params for flag in each.opts + each.secondary_opts if flag[0] == "-"],
+    "storages": {n: [a for a in dir(c) if a[0] != "_"] for n, c in vars(kopf).items() if n.endswith("Storage")},
     "keys": [list(storage.make_keys(key, body=owner)) for key in ids for owner in (None, kopf.Body(body))],
 }))
 """
@@ -90,6 +91,12 @@ def test_flags_come_from_kopfs_environment_variables_too(monkeypatch):
 def test_long_ids_and_replica_sets_are_looked_up_under_kopfs_keys(real):
     storage = kopf.AnnotationsProgressStorage()
     assert [storage.make_keys(key, body=body) for key in LONG_IDS for body in (None, REPLICA_SET)] == real["keys"]
+
+
+def test_storages_have_every_method_that_a_subclass_may_call(real):
+    assert "make_v2_key" in real["storages"]["AnnotationsProgressStorage"]
+    for name, attributes in real["storages"].items():
+        assert set(attributes) <= set(dir(getattr(kopf, name))), name
 
 
 def test_only_settings_that_were_changed_in_vain_are_named():
@@ -164,8 +171,8 @@ def test_a_tunnel_is_accepted_with_a_warning_that_names_its_replacement(tmp_path
 
 def test_an_option_without_effect_warns_once(caplog):
     for _ in range(2):
-        kopf.on.validate("widgets", persistent=True)
-    assert ["persistent" in message for message in caplog.messages] == [True]
+        kopf.info([], reason="None", backoffs=[1])
+    assert ["backoffs" in message for message in caplog.messages] == [True]
 
 
 def test_kopf_runner_raises_what_stopped_the_operator_unless_told_not_to():

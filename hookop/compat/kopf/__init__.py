@@ -22,7 +22,6 @@ from hookop import (
     OperatorRegistry,
     Patch,
     PermanentError,
-    Reason,
     Resource,
     Spec,
     Status,
@@ -77,6 +76,7 @@ from hookop.compat.progress import (
     SmartProgressStorage,
     StatusProgressStorage,
 )
+from hookop.compat.reasons import Reason
 from hookop.compat.servers import (
     WebhookAutoServer,
     WebhookAutoTunnel,

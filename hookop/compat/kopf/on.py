@@ -1,10 +1,8 @@
 """`kopf.on`."""
 
 from hookop import on as _on
-from hookop.compat.notices import accepting as _accepting
+from hookop.compat.persistent import noting_persistence as _noting_persistence
 from hookop.on import *  # noqa: F403
 
-_KEPT = "webhook configurations stay when the operator stops, until `hookop release`"
-
-validate = _accepting(_on.validate, persistent=_KEPT)
-mutate = _accepting(_on.mutate, persistent=_KEPT)
+validate = _noting_persistence(_on.validate)
+mutate = _noting_persistence(_on.mutate)

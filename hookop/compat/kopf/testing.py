@@ -15,6 +15,7 @@ from unittest import mock
 
 from hookop.compat import embedding
 from hookop.compat.flags import Flags, command
+from hookop.compat.loading import put_first
 from hookop.compat.notices import no_effect
 from hookop.compat.settings import OperatorSettings
 from hookop.errors import OperatorError
@@ -111,6 +112,7 @@ class KopfRunner:
         declared = {getattr(sys.modules.get(module), "__file__", None) for module in modules}
         # An earlier test may have loaded a file into this registry, or into another.
         files = [file for file in flags.files or () if str(file.resolve()) not in declared]
+        put_first(file.resolve().parent for file in files)
         load(files, flags.modules or (), again=True)
         return registry
 
