@@ -62,7 +62,7 @@ async def spawn_tasks(
     ready_flag: Flag | None = None,
     **more: Any,
 ) -> list[asyncio.Task[None]]:
-    """Start the operator. In the main thread, SIGTERM and Ctrl-C stop it. It takes the keywords of `hookop.operator` too."""
+    """In the main thread, SIGTERM and Ctrl-C stop it. It takes the keywords of `hookop.operator` too."""
     known = ("settings", "memo", "liveness_endpoint", "peering_name", "priority")
     check_options("kopf.operator", more, [*known, *_INSTEAD, *Flags.__annotations__])
     flags = {key: more.pop(key) for key in Flags.__annotations__ if key in more}

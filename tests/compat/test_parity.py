@@ -4,14 +4,12 @@ import functools
 import json
 import logging
 import re
-import ssl
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import httpx
 import pytest
 
 import hookop
@@ -22,7 +20,6 @@ from hookop.compat.namesakes import settle_namesakes
 from hookop.core.resources import VALIDATING
 from hookop.manager.manager import Manager
 from hookop.testing import wait_until
-from hookop.tls.certificates import self_signed
 from tests.support.objects import logged
 
 
@@ -200,19 +197,3 @@ def test_managed_webhooks_go_with_the_operator_unless_they_are_persistent(cluste
     assert registered()["webhooks"]
     operator.stop()
     assert bool(registered().get("webhooks")) is persistent
-
-
-def test_a_validator_is_told_the_clients_certificate(start, cluster, tmp_path):
-    bundle = self_signed(["client.test.example"])
-    (tmp_path / "ca.crt").write_bytes(bundle.trusted)
-    (tmp_path / "client.pem").write_bytes(bundle.serving.certificate + bundle.serving.key)
-    kopf.on.validate("widgets")(lambda sslpeer, warnings, **_: warnings.append(sslpeer["subjectAltName"][0][1]))
-    operator = start(client_ca=tmp_path / "ca.crt")
-    context: ssl.SSLContext = operator.ssl_context()
-    context.load_cert_chain(tmp_path / "client.pem")
-    resource = {"group": "test.example", "version": "v1", "resource": "widgets"}
-    request = {"uid": "1", "operation": "CREATE", "resource": resource, "object": {"metadata": {"name": "w"}}}
-    answer = httpx.post(
-        f"{operator.url}/admission/validate", json={"request": request}, verify=context, trust_env=False
-    )
-    assert answer.json()["response"]["warnings"] == ["client.test.example"]

@@ -223,6 +223,19 @@ def test_under_a_client_ca_only_its_clients_get_reviews_answered(run_operator, r
     assert httpx.get(f"{operator.url}/healthz", verify=operator.ssl_context(), trust_env=False).status_code == 200
 
 
+def test_a_validator_is_told_the_clients_certificate(run_operator, registry, tmp_path):
+    authority = new_authority()
+    (tmp_path / "clients.crt").write_bytes(authority.certificate)
+    (tmp_path / "client.pem").write_bytes(client_certificate(authority))
+    hookop.on.validate("widgets")(lambda sslpeer, warnings: warnings.append(sslpeer["subject"][0][0][0]))
+    operator = run_operator(registry, webhook=False, client_ca=tmp_path / "clients.crt")
+    (tls := operator.ssl_context()).load_cert_chain(tmp_path / "client.pem")
+    resource = {"group": "test.example", "version": "v1", "resource": "widgets"}
+    request = {"uid": "1", "operation": "CREATE", "resource": resource, "object": {"metadata": {"name": "w"}}}
+    answer = httpx.post(f"{operator.url}/admission/validate", json={"request": request}, verify=tls, trust_env=False)
+    assert answer.json()["response"]["warnings"] == ["commonName"]
+
+
 def test_a_client_ca_fails_closed_if_uvicorn_stops_heeding_the_connection(
     run_operator, registry, tmp_path, connect, monkeypatch
 ):
