@@ -13,7 +13,7 @@ class _Unused(StrEnum):
     GONE = "gone"
 
 
-_MEMBERS = {each.name: each for each in (*declarations.Reason, *_Unused)}
+_MEMBERS: dict[str, StrEnum] = {each.name: each for each in (*declarations.Reason, *_Unused)}
 
 
 class _LikeAnEnum(type):

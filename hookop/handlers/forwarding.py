@@ -35,7 +35,8 @@ def forwarding(wrapper: types.FunctionType, holder: object, inner: object, takes
     if (tree := _tree(wrapper)) is None:
         return Forwarding()
     rest = tree.args.kwarg.arg if tree.args.kwarg else None
-    nodes, known = list(ast.walk(tree)), _variables(wrapper, holder)
+    nodes = [node for part in (tree.args, *tree.body) for node in ast.walk(part)]  # not `@wraps(fn)`
+    known = _variables(wrapper, holder)
     mentions = [each for each in nodes if _value(each, known) is inner]
     calls = [each for each in nodes if isinstance(each, ast.Call) and each.func in mentions]
     splats = [keyword.value for call in calls for keyword in call.keywords if keyword.arg is None]
@@ -48,7 +49,9 @@ def forwarding(wrapper: types.FunctionType, holder: object, inner: object, takes
     popped = {_key(each, rest) for each in nodes if isinstance(each, ast.Call) and _method(each, rest) == "pop"}
     read = {_key(each, rest) for each in nodes if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load)}
     tested = {getattr(each.left, "value", None) for each in nodes if isinstance(each, ast.Compare)}
-    whole = given_away or any(_is_name(each, rest) for each in splats)  # so it holds only what the inner one takes
+    # What is handed on whole may hold only what the inner function takes.
+    picked_from = [each.value for each in nodes if isinstance(each, ast.Subscript)] + looked_at
+    whole = any(_is_name(each, rest) and each not in picked_from for each in nodes)
     return Forwarding(
         hands_on=given_away or bool(splats),
         picks=frozenset(filter(None, popped | (read & {*takes} if whole else read - tested))),

@@ -38,12 +38,12 @@ class Transformed(dict[str, Any]):
                 fn(after)
         except Exception as error:
             raise TemporaryError(f"a function in patch.fns raised {type(error).__name__}: {error}") from error
-        changes = []
+        effect: Object = {}
         for _, path, old, new in diff(before, after):
             if new is None and path == ("metadata", "annotations"):  # hookop's own stay
                 new = replacing(old, {})
-            changes.append(reduce(lambda inner, key: {key: inner}, reversed(path), new))
-        return own_patch(Patch(reduce(_after, changes, {})))
+            effect = _after(effect, reduce(lambda inner, key: {key: inner}, reversed(path), new))
+        return own_patch(Patch(effect))
 
 
 def with_transforms(patch: Patch | None, body: Callable[[], Object]) -> Object:

@@ -122,8 +122,16 @@ class Holding:
 
 
 def as_a_method(fn):
+    def logged(method):
+        @functools.wraps(method)
+        def wrapper(self, logger, **kwargs):
+            logger.info("Calling %s", method.__name__)
+            return method(self, **kwargs)
+
+        return wrapper
+
     class Handlers:
-        @naming_more
+        @logged
         def handle(self, spec: Size, name):
             return fn(spec, name)
 

@@ -13,6 +13,11 @@ from tests.support.objects import logged, report_of
 from tests.support.rest import metric
 
 
+@pytest.fixture(autouse=True)
+def quick_looks(monkeypatch):
+    monkeypatch.setattr("hookop.manager.arrivals._POLL_SECONDS", 0.1)
+
+
 @pytest.fixture
 def group(cluster):
     return f"{cluster.namespace}.example"
@@ -37,7 +42,7 @@ def test_the_other_kinds_are_handled_and_not_disturbed_when_it_comes(
         await gate.hold()
 
     hookop.on.resume("widgets", id="resume")(lambda: calls.add("resume"))
-    hookop.on.event("widgets", id="event")(lambda type: type or calls.add("listed"))  # noqa: A006
+    hookop.on.event("widgets", id="event")(lambda event: None if event["type"] else calls.add("listed"))
     hookop.on.create("widgets", id="count")(lambda by_name: len(by_name))
     hookop.index(moons, id="by_name")(lambda name: {name: 1})
     hookop.on.change(moons, id="greet")(lambda by_name, seq: {"known": list(by_name), "seq": seq})
