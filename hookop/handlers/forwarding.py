@@ -30,11 +30,16 @@ class Forwarding:
     """Its own, which `functools.wraps` has overwritten."""
 
 
-def forwarding(wrapper: types.FunctionType, holder: object, inner: object, takes: Sequence[str]) -> Forwarding:
-    """`holder`: the instance whose `__call__` it is. `takes`: the inner function's parameters, in order."""
+def forwarding(
+    wrapper: types.FunctionType, holder: object, inner: object, takes: Sequence[str], rest: str | None = None
+) -> Forwarding:
+    """`holder`: its first argument, where that is known. `takes`: the inner function's parameters, in order.
+
+    `rest` names the parameter with the keywords, for a wrapper that gets them as one dict.
+    """
     if (tree := _tree(wrapper)) is None:
         return Forwarding()
-    rest = tree.args.kwarg.arg if tree.args.kwarg else None
+    rest = tree.args.kwarg.arg if tree.args.kwarg else rest
     nodes = [node for part in (tree.args, *tree.body) for node in ast.walk(part)]  # not `@wraps(fn)`
     known = _variables(wrapper, holder)
     mentions = [each for each in nodes if _value(each, known) is inner]

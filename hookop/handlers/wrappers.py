@@ -60,11 +60,16 @@ def takes(fn: Function) -> Takes:
     # By its type, since a proxy claims the class of what it wraps.
     wrapper, holder = (fn, None) if type(fn) is types.FunctionType else (type(fn).__call__, fn)
     within = takes(inner)
+    names = [each.name for each in within.parameters]
+    around = getattr(holder, "_self_wrapper", None)  # wrapt's, which takes `(wrapped, instance, args, kwargs)`
+    if isinstance(around, types.FunctionType) and around.__code__.co_argcount == 4:
+        does = forwarding(around, inner, inner, names, rest=around.__code__.co_varnames[3])
+        return _joined(Takes((), (), has_rest=True, wants_all=True), does, within)
     if not isinstance(wrapper, types.FunctionType):  # written in C, as caches and proxies are
         return replace(within, required=(), wants_all=within.has_rest)
     bare = _without_disguise(wrapper)
     own = _bound(_as_written(bare, inspect.signature(bare).parameters.values()), holder is not None, {})
-    return _joined(own, forwarding(wrapper, holder, inner, [each.name for each in within.parameters]), within)
+    return _joined(own, forwarding(wrapper, holder, inner, names), within)
 
 
 def _inside(fn: Function) -> Function | None:

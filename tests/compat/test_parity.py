@@ -2,7 +2,6 @@
 
 import functools
 import json
-import logging
 import re
 import subprocess
 import sys
@@ -58,15 +57,14 @@ def leases(cluster):
     return sorted(each["metadata"]["name"] for each in cluster.list("leases"))
 
 
-def test_different_programs_in_a_namespace_all_work_and_replicas_of_one_elect(cluster, embed, caplog):
-    caplog.set_level(logging.INFO, "hookop")
+def test_different_programs_in_a_namespace_all_work_and_replicas_of_one_elect(cluster, embed):
     for resource, handler in (("widgets", "one"), ("widgets", "one"), ("gadgets", "two")):
         embed(resource, handler)
-    embed("widgets", "three", name="third")
+    embed("configmaps", "three", name="third", ready_flag=(ready := threading.Event()))
     for resource in ("widgets", "gadgets"):
         cluster.create(resource, "w", spec={})
-    cluster.wait_converged("gadgets", "w")
-    wait_until(lambda: cluster.get("widgets", "w").get("status") == {"one": "done", "three": "done"}, "both operators")
+        cluster.wait_converged(resource, "w")
+    wait_until(ready.is_set, "the named one")
     assert len(leases(cluster)) == 3 and "hookop-third" in leases(cluster)
 
 

@@ -13,6 +13,7 @@ import hookop
 from hookop.compat import kopf, translation
 from hookop.compat.flags import Flags, command
 from hookop.compat.kopf.testing import KopfRunner
+from hookop.compat.notices import accepting
 from hookop.compat.servers import served_as
 from hookop.compat.settings import without_effect
 from hookop.options import Options
@@ -170,8 +171,8 @@ def test_a_tunnel_is_accepted_with_a_warning_that_names_its_replacement(tmp_path
 
 
 def test_an_option_without_effect_warns_once(caplog):
-    for _ in range(2):
-        kopf.info([], reason="None", backoffs=[1])
+    post = accepting(lambda text: text, backoffs="there is one queue")
+    assert [post("sent", backoffs=[1]) for _ in range(2)] == ["sent", "sent"]
     assert ["backoffs" in message for message in caplog.messages] == [True]
 
 

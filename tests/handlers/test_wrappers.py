@@ -121,6 +121,20 @@ class Holding:
         return self.fn(Size(**body["spec"]), body["metadata"]["name"])
 
 
+class Proxy:
+    """As wrapt makes one."""
+
+    def __init__(self, fn):
+        def around(wrapped, instance, args, kwargs):
+            kwargs.pop("logger").info("Calling")
+            return wrapped(*args, **kwargs)
+
+        self.__wrapped__, self._self_wrapper = fn, around
+
+    def __call__(self, *args, **kwargs):
+        return self._self_wrapper(self.__wrapped__, None, args, kwargs)
+
+
 def as_a_method(fn):
     def logged(method):
         @functools.wraps(method)
@@ -140,7 +154,7 @@ def as_a_method(fn):
 
 WRAPPERS = [
     *(handing_on, retrying, naming_more, naming_all, popping, picking, choosing_by_signature, parsing),
-    *(parsing_in_place, with_its_own_model, supplying, Holding, as_a_method),
+    *(parsing_in_place, with_its_own_model, supplying, Holding, Proxy, as_a_method),
 ]
 
 
