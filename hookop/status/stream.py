@@ -109,6 +109,7 @@ class _Stream:
         self._word, self._namespace, self._name = word, namespace, name
         self.user = str(caller.user.get("username"))
         self._was = server.replica.assembly, server.replica.leading
+        self._kinds = server.context.catalog.kinds
         self._allowed: dict[tuple[Resource, str | None], bool] = {}
 
     async def feeds(self) -> list[Feed]:
@@ -171,6 +172,8 @@ class _Stream:
             return "The operator is stopping."
         if self._was != (self._server.replica.assembly, self._server.replica.leading):
             return "This replica has started or stopped reconciling."
+        if self._word is None and self._kinds != self._server.context.catalog.kinds:
+            return "The operator has taken up another kind."
         return "Its time is up." if time.monotonic() >= deadline else None
 
     async def _access_has_changed(self) -> str | None:

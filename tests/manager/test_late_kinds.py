@@ -172,6 +172,17 @@ def test_a_kind_that_comes_without_permissions_waits_for_them_and_stops_nothing(
     assert cluster.wait_converged(moons, "io")["status"] == {"hello": "hello"}
 
 
+def test_a_stream_of_every_kind_ends_so_that_its_client_asks_again(
+    cluster, control_plane, registry, run_operator, connect, group, moons
+):
+    for resource in ("widgets", moons):
+        hookop.on.create(resource, id="hello")(lambda: "hello")
+    http = connect(run_operator(registry, webhook=False), control_plane.token)
+    with http.stream("GET", "/v1/watch") as stream:
+        cluster.apply(crd("Moon", group=group))
+        assert any("taken up another kind" in line for line in stream.iter_lines())
+
+
 def test_a_new_kind_that_makes_a_name_ambiguous_is_left_out(cluster, registry, run_operator, group, caplog):
     word = f"Comet{cluster.namespace.rpartition('-')[2]}"
     plural = f"{word.lower()}s"
