@@ -73,6 +73,9 @@ class Kopf(Dialect):
 
     @contextlib.asynccontextmanager
     async def connected(self, options: Options, client: Client, health: Health) -> AsyncIterator[Options]:
+        if isinstance(client.login, DefaultLogin):  # which is an activity to kopf, and tests wait for these lines
+            log.info("Activity 'login_with_%s' succeeded.", "service_account" if client.login.in_pod else "kubeconfig")
+        log.info("Initial authentication has finished.")
         if await self._lacks_lease(options, client):
             options = replace(options, standalone=True)
         async with contextlib.AsyncExitStack() as stack:

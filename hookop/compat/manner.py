@@ -55,7 +55,7 @@ class KopfsManner:
             return logger.debug("%s has unfinished sub-handlers. Will retry soon.", _title(call))
         if not failure.unexpected:
             how = "temporarily" if attempts.unfinished else "permanently"
-        elif attempts.state is State.SUCCEEDED:
+        elif attempts.state is State.SUCCEEDED or call.declaration.kind is HandlerKind.EVENT:
             how = "with an exception and will ignore it"
         elif attempts.unfinished:
             how = f"with an exception and will try again in {call.backoff:g} seconds"

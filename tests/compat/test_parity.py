@@ -171,11 +171,15 @@ def test_kopf_runners_output_has_the_lines_that_tests_look_for(cluster, registry
             raise kopf.TemporaryError("not yet", delay=0)
 
     kopf.on.delete("widgets", id="broken", errors=kopf.ErrorsMode.PERMANENT)(lambda **_: 1 / 0)
+    kopf.on.event("widgets", id="noisy")(lambda **_: 1 / 0)
     with KopfRunner(["run", "--standalone", "--verbose", "-n", cluster.namespace], registry=registry) as runner:
+        wait_until(lambda: "Initial authentication has finished." in runner.output, "the login")
         cluster.create("widgets", "w", spec={})
         cluster.wait_converged("widgets", "w")
         cluster.delete("widgets", "w")
         wait_until(lambda: "Deleted, really deleted" in runner.output, "the deletion")
+    assert "Activity 'login_with_kubeconfig' succeeded." in runner.output
+    assert "Handler 'noisy' failed with an exception and will ignore it" in runner.output
     lines = iter(re.findall(rf"\[{cluster.namespace}/w\] (.*)", runner.output))
     for start in (
         *("Adding the finalizer", "Creation is in progress: {", "Handler 'flaky' is invoked.", "Try 0"),

@@ -12,7 +12,6 @@ from hookop.handlers.settings import OperatorSettings
 from hookop.telemetry import health
 from hookop.testing import wait_until
 from tests.support.accounts import grant, rule, token_for
-from tests.support.crds import crd
 from tests.support.proxy import Proxy
 from tests.support.rest import metric, wait_state
 
@@ -185,13 +184,11 @@ def test_liveness_shows_the_probe_handlers_results_and_not_their_errors(registry
     assert "postgres" not in problem(http) and "postgres" in caplog.text
 
 
-def test_readiness_waits_for_the_kinds_and_not_for_handlers(cluster, registry, run_operator, connect, editor, gate):
+def test_readiness_waits_neither_for_a_kind_nor_for_handlers(cluster, registry, run_operator, connect, editor, gate):
     hookop.on.create("stragglers.test.example", id="slow")(gate.hold)
     hookop.on.create("widgets", id="slow")(gate.hold)
     cluster.create("widgets", "w")
     http = connect(run_operator(registry, wait=False), editor)
-    assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/v1/objects")] == [200, 503, 503]
-    cluster.apply(crd("Straggler"))
     gate.wait_reached()
     assert http.get("/readyz").is_success and not http.get("/v1/operator").json()["firstPassDone"]
     gate.open()
