@@ -37,7 +37,7 @@ class Family:
     def around(self, reconciler, catalog, executor):
         self._context = Context(IDENTITY, None, catalog, WatchScope([]), executor, None, None, Picker(KINDS))
         middleware = SyncMiddleware(self._context, reconciler, lambda *_: 0)
-        (self._owned,) = middleware.owned
+        (self._owned,) = middleware.owned()
         return middleware
 
     def change(self, key, lose_the_child):
