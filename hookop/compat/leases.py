@@ -23,13 +23,13 @@ _PEERINGS = Resource("kopf.dev", "v1", "kopfpeerings")
 
 
 async def suffix_for(registry: OperatorRegistry, settings: OperatorSettings, options: Options, client: Client) -> str:
-    """What follows `hookop-<name>`. With peering it stays the same through an upgrade of the handlers."""
+    """What follows `hookop-<name>`, after a dot. With peering it stays the same when the handlers change."""
     peering, facts = settings.peering, sorted(options.namespaces)
     if peering.name != _DEFAULT:
         facts.append(peering.name)
     elif not (peering.mandatory or await _has_peering(options, client)):
         facts += sorted(_program(registry, settings))
-    return "-" + hashlib.sha256(repr(facts).encode()).hexdigest()[:8] if facts else ""
+    return "." + hashlib.sha256(repr(facts).encode()).hexdigest()[:8] if facts else ""
 
 
 async def _has_peering(options: Options, client: Client) -> bool:

@@ -45,17 +45,19 @@ class Release:
 
     async def refuse_while_it_runs(self) -> None:
         try:
-            leases = await self.client.get(LEASES.url(), {"fieldSelector": f"metadata.name={self.identity.manager}"})
+            leases = await self.client.get(LEASES.url())
         except ApiError as error:
             raise OperatorError(f"Cannot tell whether the operator runs; --force skips this check: {error}") from None
         for lease in leases["items"]:
+            if lease["metadata"]["name"].partition(".")[0] != self.identity.manager:  # under --kopf, more may follow
+                continue
             spec = lease.get("spec") or {}
             if spec.get("holderIdentity") and spec.get("renewTime"):
                 duration = timedelta(seconds=spec.get("leaseDurationSeconds") or 0)
                 if datetime.fromisoformat(spec["renewTime"]) + duration > datetime.now(UTC):
                     raise OperatorError(
                         f"The operator still runs, and would take each object for a new one: {spec['holderIdentity']} "
-                        f"holds the Lease {lease['metadata']['namespace']}/{self.identity.manager}. "
+                        f"holds the Lease {lease['metadata']['namespace']}/{lease['metadata']['name']}. "
                         "Stop it first, or give --force."
                     )
 

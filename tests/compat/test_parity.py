@@ -20,6 +20,7 @@ from hookop.core.resources import VALIDATING
 from hookop.manager.manager import Manager
 from hookop.testing import wait_until
 from tests.support.objects import logged
+from tests.support.processes import run_hookop
 
 
 @pytest.fixture
@@ -78,6 +79,7 @@ def test_with_peering_the_lease_outlasts_a_change_of_handlers(cluster, embed):
     cluster.create("widgets", "w", spec={})
     assert cluster.wait_converged("widgets", "w")["status"] == {"old": "done"}
     assert len(leases(cluster)) == 2
+    assert "The operator still runs" in run_hookop("release", "widgets", "-n", cluster.namespace).stderr
 
 
 @pytest.mark.parametrize("storage", [kopf.AnnotationsProgressStorage, kopf.StatusProgressStorage])
