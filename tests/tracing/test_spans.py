@@ -50,6 +50,7 @@ def traced(control_plane, tmp_path_factory):
         with Hookop(folder / "log", "run", HANDLERS, *flags, env=env) as operator:
             operator.url = f"https://{address}"
             yield cluster, collector, operator.wait_ready()
+        cluster.delete("leases", "hookop-default")
         for kind in ("mutating", "validating"):
             cluster.delete(f"{kind}webhookconfigurations", "hookop-default")
 
