@@ -96,6 +96,7 @@ class ControlPlane:
             "--service-cluster-ip-range=127.96.0.0/16",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount",
+            "--allow-privileged=true",  # as most clusters do
             "--profiling=false",
         ]
         self._processes.start("kube-apiserver", [self.binaries / "kube-apiserver", *flags, *self._flags])
