@@ -12,6 +12,8 @@ from hookop.reconciler.passes import Pass, overlaps
 # Filling in a default and running once more is normal, so the first such pass is not held.
 _FIRST_DELAY = 0.25
 _MAX_DELAY = 60.0
+# Handlers that watch status.phase and write the next one make a pass for each phase, and are no loop.
+_FREE_STATUS_PASSES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,9 @@ class SelfWriteBackoff:
             unedited = last and done.plan.has_waiting and last.seen == _state(snapshot, last.paths)
             return replace(last, carried=True) if last and unedited else None
         streak = last.streak + 1 if last else 1
-        if delay := _delay(streak):
+        if in_status := all(path[:1] == ("status",) for path in changed):
+            advice = "Write only what differs, or watch a narrower field."
+        if delay := _delay(streak - _FREE_STATUS_PASSES * in_status):
             done.target.logger(seq=snapshot.seq).warning(
                 "Handlers' own writes to %s have made them due %d times in a row; the next pass waits %gs. %s",
                 ".".join(changed[0]),

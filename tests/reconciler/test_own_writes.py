@@ -58,6 +58,20 @@ def test_a_handler_that_keeps_waking_itself_is_slowed_down(cluster, registry, ru
     wait_until(lambda: calls[-1].size == 2)
 
 
+def test_phases_in_status_follow_each_other_freely_until_they_look_endless(cluster, registry, run_operator, caplog):
+    @hookop.on.field("widgets", field="status.phase", id="step")
+    def step(new, spec, patch):
+        patch.status["phase"] = min(new + 1, spec["last"])
+
+    run_operator(registry)
+    for name, last in (("finite", 8), ("endless", 10**6)):
+        cluster.create("widgets", name, spec={"last": last})
+        cluster.patch("widgets", name, subresource="status", status={"phase": 0})
+        cluster.wait_for("widgets", name, lambda body: body["status"]["phase"] >= 8)
+    assert "watch a narrower field" in logged(caplog, "due 22 times in a row; the next pass waits 0.25s")
+    assert not any("due 2 times" in each for each in caplog.messages)
+
+
 def test_a_handler_on_the_whole_status_is_not_woken_by_its_own_result(cluster, registry, run_operator, calls, edit):
     @hookop.on.field("widgets", field="status", id="seen")
     def seen(new):
