@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 IMAGE_PYTHON := $(shell sed -n 's/^ARG PYTHON_VERSION=//p' Dockerfile)
 
-.PHONY: demo test test-image-python lint format api verify chaos bench lock
+.PHONY: demo test test-image-python test-lowest lint format api verify chaos bench lock
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo/demo.py
@@ -19,6 +19,13 @@ test-image-python: $(VENV)/.installed
 		&& $(BIN)/uv venv --quiet --clear --python "$$python" .venv-image
 	$(BIN)/uv pip install --quiet --system-certs --python .venv-image -c constraints.txt --editable '.[tracing]' pytest pytest-timeout
 	.venv-image/bin/pytest tests/kube/test_end_to_end.py
+
+# With the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(VENV)/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-lowest --resolution lowest-direct --editable . \
+		$$(grep -E '^pytest(-timeout)?==' constraints.txt)
+	.venv-lowest/bin/pytest tests/test_dependencies.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ What this module and `hookop.testing` export is public. Every other module is pr
 
 import typing
 
-from hookop import on
+from hookop import floors, on  # noqa: F401 - floors checks the dependencies, so it comes first
 from hookop.core.baseline import UNKNOWN
 from hookop.core.declarations import Reason
 from hookop.core.diff import Diff, DiffItem, DiffOperation

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hookop import logs
+from hookop import floors, logs
 from hookop.cli import flags
 from hookop.core.annotations import DEFAULT_NAME
 from hookop.errors import OperatorError
@@ -42,6 +42,7 @@ def dev(
             "`hookop dev` needs packages that hookop's image leaves out. "
             "Run it outside the image, or: pip install py-rattler watchfiles"
         )
+    floors.require("watchfiles", "`hookop dev`")
     from hookop.dev.messages import Job
     from hookop.dev.session import develop
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
+from hookop import floors
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, Path
 from hookop.handlers.execution import Call
@@ -174,6 +175,7 @@ class _Handle:
     def api(self) -> "ApiClient":
         """A kubernetes-asyncio `ApiClient` with the operator's login, for async handlers. It needs no closing."""
         (requests := self._requests).check_loop()
+        floors.require("kubernetes-asyncio", "client.api")
         from hookop.kube.api_client import api_client
 
         return api_client(requests.client, requests.manager, requests.around_api, dry_run=requests.dry_run)

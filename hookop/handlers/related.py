@@ -107,7 +107,7 @@ class Picker:
             rule = RelatedRule.model_validate(fields | fixed | {"namespace": namespace if kind.namespaced else None})
             choice = Choice(word, kind, rule, None if path is None else parse_field(path))
         except ValidationError as error:
-            problem = error.errors(include_input=False)[0]
+            problem = error.errors()[0]
             raise PermanentError(f"related {word}: {' '.join([*map(str, problem['loc']), problem['msg']])}") from None
         except (TypeError, ValueError) as error:
             raise PermanentError(f"related {word}: field: {error}") from None

@@ -22,6 +22,7 @@ __all__ = ["ApiClient", "api_client"]
 
 Around = Callable[[str, str], AbstractContextManager[object]]
 """Is entered for each request, with its method and path. It may refuse it, or reword its ApiError."""
+_Timeout = aiohttp.ClientTimeout | float | tuple[float, float]
 
 
 def api_client(client: Client, field_manager: str, around: Around, *, dry_run: bool) -> ApiClient:
@@ -49,7 +50,7 @@ class _Session:
     dry_run: bool
 
     async def request(
-        self, method: str, url: str, timeout: aiohttp.ClientTimeout, headers: dict[str, str], data: Any = None
+        self, method: str, url: str, timeout: _Timeout, headers: dict[str, str], data: Any = None
     ) -> aiohttp.ClientResponse:
         if not url.startswith(f"{(server := self.client.credentials.server)}/"):
             raise ValueError(f"client.api sends requests only to {server}")
@@ -60,7 +61,7 @@ class _Session:
                 data = orjson.dumps(orjson.loads(data) | {"dryRun": ["All"]})
         try:
             with self.around(method, path):
-                return await self.client.respond(method, path, query, headers, data, timeout)
+                return await self.client.respond(method, path, query, headers, data, _limit(timeout))
         except ApiError as error:
             raise _as_in_the_library(error) from None
 
@@ -77,6 +78,13 @@ class _Rest(RESTClientObject):
         if options.get("_preload_content", True):  # a watch or a followed log has no end
             options["_request_timeout"] = options.get("_request_timeout") or self._timeout
         return await super().request(*arguments, **options)
+
+
+def _limit(timeout: _Timeout) -> aiohttp.ClientTimeout:
+    """Older releases of the library pass on `_request_timeout` as it was given."""
+    if isinstance(timeout, tuple):
+        return aiohttp.ClientTimeout(connect=timeout[0], sock_read=timeout[1])
+    return timeout if isinstance(timeout, aiohttp.ClientTimeout) else aiohttp.ClientTimeout(total=timeout)
 
 
 def _as_in_the_library(error: ApiError) -> ApiException:

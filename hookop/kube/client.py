@@ -14,6 +14,7 @@ from typing import Any, Self
 import aiohttp
 import orjson
 
+from hookop import floors
 from hookop.core.documents import Object, decode
 from hookop.errors import OperatorError
 from hookop.kube.connection import Credentials, CredentialsError, Tls
@@ -187,9 +188,9 @@ class Client:
         try:
             async with await self.respond(method, path, query, headers, data, limit, urgent=urgent) as response:
                 yield response
-        except aiohttp.SocketTimeoutError:
-            raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
         except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
+            if _is_silence(error):
+                raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
             problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
             raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
 
@@ -222,8 +223,8 @@ class Client:
                     timeout=limit,
                     ssl=self._ssl,
                     proxy=credentials.proxy,
-                    server_hostname=credentials.tls.server_name,
                     allow_redirects=False,
+                    **self._server_name,
                 )
             except (aiohttp.ClientError, TimeoutError, OSError):
                 self._on_response(server, method, None)
@@ -291,17 +292,26 @@ class Client:
 
     def _adopt(self, credentials: Credentials) -> None:
         if credentials.tls != self._tls:
+            if name := credentials.tls.server_name:
+                floors.require("aiohttp", "A kubeconfig's tls-server-name", "3.9")
             try:
                 # aiohttp pools connections by context, so open watches go on and new requests connect anew.
                 self._ssl, self._tls = credentials.tls.context(), credentials.tls
             except CredentialsError as error:
                 raise OperatorError(f"Cannot load the certificates for {credentials.server}: {error}") from None
+            self._server_name: dict[str, Any] = {"server_hostname": name} if name else {}
         self.credentials, self._logged_in_at = credentials, time.monotonic()
 
 
 def timestamp(moment: float) -> str:
     """As Kubernetes spells a time."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def _is_silence(error: Exception) -> bool:
+    if hasattr(aiohttp, "SocketTimeoutError"):
+        return isinstance(error, aiohttp.SocketTimeoutError)
+    return isinstance(error, aiohttp.ServerTimeoutError) and "reading" in str(error)  # before aiohttp 3.10
 
 
 def _spelled_as_in_go(encoded: bytes) -> bytes:

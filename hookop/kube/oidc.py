@@ -46,14 +46,18 @@ def _refresh(config: Object, authority: Pem | None) -> Object:
     grant = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     try:
         verify, proxy = Tls(authority).context(), proxy_for(issuer)
-        with httpx.Client(verify=verify, proxy=proxy, trust_env=False, timeout=_TIMEOUT_SECONDS) as http:
+        # Releases of httpx differ in how a client takes a proxy, but not in how a transport does.
+        transport = httpx.HTTPTransport(verify=verify, proxy=httpx.Proxy(proxy) if proxy else None, trust_env=False)
+        with httpx.Client(transport=transport, trust_env=False, timeout=_TIMEOUT_SECONDS) as http:
             found = http.get(f"{issuer}/.well-known/openid-configuration", follow_redirects=True)
-            endpoint = found.raise_for_status().json()["token_endpoint"]
+            found.raise_for_status()
+            endpoint = found.json()["token_endpoint"]
             response = http.post(endpoint, data=grant, auth=(client, secret))
             if response.is_client_error:  # some issuers take the client's name only in the form
                 form = grant | {"client_id": client} | ({"client_secret": secret} if secret else {})
                 response = http.post(endpoint, data=form)
-            answer = response.raise_for_status().json()
+            response.raise_for_status()
+            answer = response.json()
             return {
                 "id-token": answer["id_token"],
                 "refresh-token": answer.get("refresh_token") or grant["refresh_token"],

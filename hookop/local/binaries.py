@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from hookop import floors
 from hookop.errors import OperatorError
 
 KUBERNETES = "1.34"
@@ -38,6 +39,7 @@ def installed(name: str, *packages: str) -> Path:
                 raise OperatorError(
                     f"Installing {name} needs py-rattler, which hookop's image leaves out: pip install py-rattler"
                 )
+            floors.require("py-rattler", f"Installing {name}")
             print(f"Installing {', '.join(packages)} from conda-forge into {prefix}, once.", file=sys.stderr)
             # In a process of its own, which gives the solver's memory back.
             if subprocess.run([sys.executable, "-P", "-m", __name__, prefix, *packages], check=False).returncode:

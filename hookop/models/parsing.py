@@ -64,6 +64,8 @@ class Parser:
             raise MisfitError(problems(error, at)) from None
 
     def dump(self, value: Any, *, only_set: bool = False, reveal: bool = True) -> Any:
+        if reveal and self.annotation is Any:  # older releases of pydantic cannot write a secret with no annotation
+            value = _revealed(value)
         return dumped(partial(self._adapter.dump_python, value, exclude_unset=only_set), reveal=reveal)
 
     def reads_alike(self, one: Any, other: Any) -> bool:
@@ -127,7 +129,7 @@ def _choices(annotation: Any) -> list[Any]:
 def _mended(plain: Any, rich: Any, reveal: bool) -> Any:
     """`rich` is the same value in Python's types, which tell a secret from a string and a set from a list."""
     if reveal and hasattr(rich, "get_secret_value"):
-        return value.decode() if isinstance(value := rich.get_secret_value(), bytes) else value
+        return _revealed(rich)
     if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
         return {key: _mended(plain[key], inner, reveal) for key, inner in zip(plain, rich.values(), strict=True)}
     if isinstance(plain, list) and isinstance(rich, list | tuple | set | frozenset) and len(plain) == len(rich):
@@ -135,6 +137,14 @@ def _mended(plain: Any, rich: Any, reveal: bool) -> Any:
         # A set's own order differs from one process to the next, which would pass for a change.
         return sorted(items, key=_order) if isinstance(rich, set | frozenset) else items
     return plain
+
+
+def _revealed(value: Any) -> Any:
+    if hasattr(value, "get_secret_value"):
+        return secret.decode() if isinstance(secret := value.get_secret_value(), bytes) else secret
+    if isinstance(value, dict):
+        return {key: _revealed(inner) for key, inner in value.items()}
+    return list(map(_revealed, value)) if isinstance(value, list | tuple) else value
 
 
 def _order(item: Any) -> tuple[float, str]:

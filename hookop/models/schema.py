@@ -1,5 +1,6 @@
 """From a model to the structural schema that accepts the same values."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.errors import PydanticUndefinedAnnotation
 from pydantic.json_schema import GenerateJsonSchema
 
+from hookop import floors
 from hookop.core.documents import Object
+from hookop.logs import log
 from hookop.models.defaults import can_be_default
 from hookop.models.rules import RULES, rules_of
 from hookop.models.structure import CLOSED, MIXED, OPEN, InexpressibleError, as_stored
@@ -42,12 +45,20 @@ _PROBLEM, _ONE_WAY = "x-hookop-problem", "x-hookop-one-way"
 
 def schema_of(model: type, at: str, *, is_dumped: bool = False) -> Object:
     """Raises ValueError, which names the field. `is_dumped`: a conversion writes the model as JSON, too."""
+    _warn_if_inexact()
     try:
         document = TypeAdapter(model).json_schema(schema_generator=_Generator)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise ValueError(f"{at}: {error.message.splitlines()[0]}") from None
     schema: Object = _finished(_Translator(document.pop("$defs", {}), is_dumped).node(document, at, ()))
     return schema
+
+
+@functools.cache
+def _warn_if_inexact() -> None:
+    """Older releases leave some limits out of their JSON schemas, such as those on unions and on a mapping's keys."""
+    if problem := floors.problem("pydantic", "2.10", "A CRD with all of its model's limits"):
+        log.warning("%s", problem)
 
 
 class _Generator(GenerateJsonSchema):
@@ -97,6 +108,8 @@ class _Translator:
 
     def node(self, source: Object, at: str, within: tuple[str, ...]) -> Object:
         """`within` are the definitions that it lies in."""
+        if len(wrapped := source.get("allOf", ())) == 1 and "$ref" in wrapped[0]:  # as before pydantic 2.9
+            source = wrapped[0] | _without(source, "allOf")
         if source.get(_PROBLEM):
             raise InexpressibleError(at, source[_PROBLEM])
         if self._is_dumped and source.get(_ONE_WAY):

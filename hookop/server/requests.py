@@ -62,7 +62,7 @@ async def read_model(request: Request, model: type[M], claim: Claim | None = Non
     try:
         return model.model_validate(await read_json(request, claim))
     except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
+        problem = error.errors()[0]
         raise RequestError(422, f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}.") from None
 
 

@@ -33,7 +33,6 @@ async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext) -> 
     verifies = tls.verify_mode != ssl.CERT_NONE
     config = uvicorn.Config(
         guarded(app) if verifies else app,
-        ssl_context_factory=lambda config, default: tls,
         http=VerifiedConnection if verifies else Connection,
         ws="none",
         lifespan="on",
@@ -44,6 +43,8 @@ async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext) -> 
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=3,
     )
+    config.load()
+    config.ssl = tls  # most releases of uvicorn take only files
     server = uvicorn.Server(config)
 
     def serve() -> None:

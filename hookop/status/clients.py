@@ -228,7 +228,7 @@ class FromServer:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, ssl.SSLError) as error:
             hint = " Name its CA with --certificate-authority." if "CERTIFICATE_VERIFY" in str(error) else ""
             why = (
                 "it does not answer"

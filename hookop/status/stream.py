@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Annotated, Any
 
+import orjson
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 
@@ -196,4 +197,7 @@ class _Stream:
 
 def _line(event: WatchEvent) -> bytes:
     unset = {name for name in WatchEvent.model_fields if getattr(event, name) is None}
-    return event.model_dump_json(by_alias=True, exclude=unset, serialize_as_any=True).encode() + b"\n"
+    fields = event.model_dump(mode="json", by_alias=True, exclude={*unset, "object"})
+    if event.object:  # by itself, or pydantic would leave out what a subclass adds
+        fields["object"] = event.object.model_dump(mode="json", by_alias=True)
+    return orjson.dumps(fields) + b"\n"

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, PlatformCollector, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from hookop.assembly import Context
 from hookop.controller.workers import Workers
@@ -79,7 +78,7 @@ class Metrics:
         return cache(Histogram(name, meaning, labels, registry=self.registry, buckets=_SECONDS).labels)
 
 
-class _AtScrape(Collector):
+class _AtScrape:
     def __init__(self, families: Callable[[], Iterable[Metric]]) -> None:
         self._families = families
 

@@ -4,11 +4,15 @@ import ipaddress
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 LIFETIME = timedelta(days=365)
 # Clocks differ a little between nodes.
@@ -146,7 +150,7 @@ def flaw(bundle: Bundle) -> str | None:
         key = serialization.load_pem_private_key(bundle.serving.key, None, unsafe_skip_rsa_key_validation=True)
     except (TypeError, ValueError):
         return "tls.key is not a PEM key without a password"
-    if key.public_key() != certificate.public_key():
+    if _public_bytes(key) != _public_bytes(certificate):
         return "tls.key is not the key of tls.crt"
     if bundle.trusted and not certificates(bundle.trusted):
         return "ca.crt is not a PEM certificate"
@@ -157,12 +161,23 @@ def reason_to_renew(bundle: Bundle, hosts: Iterable[str], now: datetime) -> str 
     if problem := flaw(bundle) or (None if bundle.trusted else "ca.crt is missing"):
         return problem
     certificate = x509.load_pem_x509_certificate(bundle.serving.certificate)
-    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    start, end = _validity(certificate)
     if now > end - (end - start) / 3:
         return f"the last one is valid until {end:%Y-%m-%d %H:%M} UTC"
     covered = {_general_name(host) for host in hosts_of(bundle)}
     missing = [host for host in hosts if _general_name(host) not in covered]
     return f"the last one is not for {', '.join(missing)}" if missing else None
+
+
+def _public_bytes(holder: "x509.Certificate | PrivateKeyTypes") -> bytes:
+    """Before cryptography 41, no two keys are equal."""
+    return holder.public_key().public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def _validity(certificate: x509.Certificate) -> tuple[datetime, datetime]:
+    if hasattr(certificate, "not_valid_before_utc"):  # from cryptography 42, which deprecates the others
+        return certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    return certificate.not_valid_before.replace(tzinfo=UTC), certificate.not_valid_after.replace(tzinfo=UTC)
 
 
 def hosts_of(bundle: Bundle) -> list[str]:

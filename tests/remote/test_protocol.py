@@ -55,7 +55,8 @@ def hook(client, parent, children=(), related=(), *, version="v1", finalizing=Fa
         "related": {"Secret.v1": by_name(related)} if related else None,
         "finalizing": finalizing,
     }
-    reply = client.post("/reconcile", json=request).raise_for_status().json()
+    (response := client.post("/reconcile", json=request)).raise_for_status()
+    reply = response.json()
     assert reply.keys() <= REPLY_FIELDS
     return reply
 
@@ -153,7 +154,8 @@ def test_a_deleted_object_is_forgotten_and_a_late_call_for_it_runs_nothing(clust
 def test_customize_names_the_related_objects(cluster, client):
     def rules(spec):
         parent = merged(widget, {"spec": spec})
-        return client.post("/customize", json={"controller": {}, "parent": parent}).raise_for_status().json()
+        (response := client.post("/customize", json={"controller": {}, "parent": parent})).raise_for_status()
+        return response.json()
 
     widget = cluster.create("widgets", "w")
     rule = {"apiVersion": "v1", "resource": "secrets", "namespace": cluster.namespace}
