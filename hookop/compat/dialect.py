@@ -24,7 +24,7 @@ from hookop.election.leader import needed_to_lead
 from hookop.errors import OperatorError
 from hookop.handlers.execution import Manner
 from hookop.handlers.kinds import HandlerKind
-from hookop.handlers.registry import OperatorRegistry, declared
+from hookop.handlers.registry import OperatorRegistry, amend, declared
 from hookop.handlers.settings import WatchingSettings
 from hookop.kube import access
 from hookop.kube.client import Client
@@ -51,6 +51,8 @@ class Kopf(Dialect):
     async def configure(self, options: Options) -> Options:
         settings = self.settings
         settle_namesakes(self.registry)  # startup handlers may have declared more
+        # kopf calls on.field handlers during an unfinished creation too, and a create handler may be waiting for one.
+        amend(self.registry, [replace(each, eager=each.kind is HandlerKind.FIELD) for each in declared(self.registry)])
         for setting, instead in without_effect(settings):
             no_effect(setting, instead)
         if translation.narrows_essence(settings.persistence):

@@ -59,7 +59,7 @@ class Handler:
         self.is_change = any(d.kind is HandlerKind.CHANGE for d in declarations)
         self.catches_up = bool(creating) and (self.is_change or awaited or bool(depends and depends.every))
         self.precedes_updates = bool(creating) and not self.is_change
-        self.eager = self.is_change or awaited_at_creation
+        self.eager = self.is_change or awaited_at_creation or any(d.eager for d in declarations)
         self.depends, self.cleanup_depends = depends, cleanup_depends
         self.pickers = {reason: pickers_of(declarations, cleanup=reason is Reason.DELETE) for reason in Reason}
         self.beside_sync = beside_sync

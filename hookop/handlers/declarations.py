@@ -97,6 +97,8 @@ class Declaration:
     spec_parser: Parser | None
     origin: Function
     """The function under its wrappers. Declarations that share this and an id are one handler."""
+    eager: bool = False
+    """Its updates do not wait for creation to finish."""
 
     def asks_for(self, names: Collection[str]) -> bool:
         """Whether the function, or one given in its options, may read one of these arguments."""

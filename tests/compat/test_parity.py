@@ -201,3 +201,21 @@ def test_managed_webhooks_go_with_the_operator_unless_they_are_persistent(cluste
     assert registered()["webhooks"]
     operator.stop()
     assert bool(registered().get("webhooks")) is persistent
+
+
+def test_a_field_handler_does_not_wait_for_a_creation_that_waits_for_it(cluster, start):
+    @kopf.on.create("widgets", id="built")
+    def built(status, **_):
+        if "approved" not in status:
+            raise kopf.TemporaryError("no approval yet", delay=0.1)
+        return True
+
+    @kopf.on.field("widgets", field="spec.approver")
+    def approve(new, patch, **_):
+        patch.status["approved"] = new
+
+    start()
+    cluster.create("widgets", "w", spec={})
+    cluster.wait_for("widgets", "w", lambda body: "no approval yet" in str(body["metadata"]["annotations"]))
+    cluster.patch("widgets", "w", spec={"approver": "ops"})
+    assert cluster.wait_converged("widgets", "w")["status"] == {"approved": "ops", "built": True}
