@@ -19,6 +19,9 @@ from hookop.tasks import within
 
 router = APIRouter()
 
+HANDLER_ID = "hookop.handler"
+"""In a request's scope: only the handlers with this id are called."""
+
 Slug = Annotated[str, Path(description="The first label of the handler's webhook's name.")]
 
 _ALL = "For a webhook configuration of your own. It calls every `on.{}` handler that matches, in order."
@@ -68,7 +71,8 @@ async def _answer(request: Request, review: Review, kind: HandlerKind, slug: str
         await within(_TAKE_UP_SECONDS, _taken_up(catalog, asked))
     handlers = catalog.for_resource(asked)
     known = handlers.admitting[kind] if handlers else {}
-    chosen = [declaration for name, declaration in known.items() if slug in (None, name)]
+    only = request.scope.get(HANDLER_ID)
+    chosen = [each for name, each in known.items() if slug in (None, name) and only in (None, each.id)]
     if not (admission and handlers and chosen):
         # Not an approval: a replica that is starting, or older than the configuration, must not wave writes through.
         raise HTTPException(404, f"This replica has no such on.{kind} handler for that resource.")

@@ -7,6 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from starlette.types import ASGIApp
+
 from hookop.assembly import Context
 from hookop.compat import leases, liveness, translation
 from hookop.compat.annotations import marker
@@ -18,6 +20,7 @@ from hookop.compat.persistent import persistent_registries
 from hookop.compat.servers import served_as
 from hookop.compat.settings import OperatorSettings, without_effect
 from hookop.compat.takeover import Takeover, prefixes
+from hookop.compat.webhook_paths import with_kopfs_paths
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.resources import Resource
 from hookop.election.leader import needed_to_lead
@@ -83,7 +86,8 @@ class Kopf(Dialect):
         async with contextlib.AsyncExitStack() as stack:
             if (server := self.settings.admission.server) is not None and "no_webhook" not in self.given:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookop-")))
-                options = served_as(server, options, folder, keep_address="listen" in self.given)
+                managed = bool(self.settings.admission.managed)
+                options = served_as(server, options, folder, managed=managed, keep_address="listen" in self.given)
             if self.endpoint:
                 await stack.enter_async_context(liveness.answering(self.endpoint, health))
             yield options
@@ -101,6 +105,9 @@ class Kopf(Dialect):
         managed = self.settings.admission.managed and {"webhook_url", "webhook_service"}.isdisjoint(self.given)
         alone = options.standalone or options.local_webhook
         return bool(managed and alone) and self.registry not in persistent_registries
+
+    def front(self, app: ASGIApp) -> ASGIApp:
+        return with_kopfs_paths(app, self.registry, getattr(self.settings.admission.server, "path", None))
 
     def manner(self) -> Manner:
         return KopfsManner()

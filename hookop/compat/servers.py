@@ -17,7 +17,6 @@ _SETTING = "settings.admission.server"
 _ADDRESS = "give --webhook-url or --webhook-service"
 _CERTIFICATE = "hookop makes its own certificate, or serves the unencrypted one in --tls-dir"
 _INSTEAD = {
-    "path": "the routes are under /admission",
     "insecure": "the API server calls webhooks only over HTTPS",
     **dict.fromkeys(("cadump", "context", "password", "extra_sans"), _CERTIFICATE),
     **dict.fromkeys(("verify_capath", "verify_cadata"), "give --client-ca"),
@@ -79,8 +78,11 @@ class WebhookNgrokTunnel(WebhookAutoTunnel):
     binary: _File = None
 
 
-def served_as(server: object, options: Options, folder: Path, *, keep_address: bool = False) -> Options:
-    """The options that `server` amounts to, where no flag says otherwise. `folder` is for the certificate."""
+def served_as(server: object, options: Options, folder: Path, *, managed: bool, keep_address: bool = False) -> Options:
+    """The options that `server` amounts to, where no flag says otherwise. `folder` is for the certificate.
+
+    Unless it is `managed`, something else registers the webhooks, and knows how the API server reaches this one.
+    """
     if not isinstance(server, WebhookServer):
         no_effect(f"{_SETTING} = {type(server).__name__}", f"it opens no tunnels and has its own server; {_ADDRESS}")
         return options
@@ -93,7 +95,7 @@ def served_as(server: object, options: Options, folder: Path, *, keep_address: b
         options = replace(options, tls_dir=_linked(server, folder))
     if server.verify_cafile and server.verify_mode and not options.client_ca:
         options = replace(options, client_ca=Path(server.verify_cafile))
-    return options if options.has_webhook else _reached(server, options)
+    return options if options.has_webhook or not managed else _reached(server, options)
 
 
 def _reached(server: WebhookServer, options: Options) -> Options:
@@ -112,7 +114,8 @@ def _reached(server: WebhookServer, options: Options) -> Options:
 
 def _linked(server: WebhookServer, folder: Path) -> Path:
     """Links, so that a certificate that is renewed in place is taken up."""
-    files = {"tls.crt": server.certfile, "tls.key": server.pkeyfile or server.certfile, "ca.crt": server.cafile}
+    authority = server.cafile or (None if server.cadata else server.certfile)  # it then vouches for itself
+    files = {"tls.crt": server.certfile, "tls.key": server.pkeyfile or server.certfile, "ca.crt": authority}
     for name, file in files.items():
         if file:
             (folder / name).symlink_to(os.path.abspath(file))

@@ -4,6 +4,8 @@ import concurrent.futures
 import contextlib
 from collections.abc import Mapping
 
+from starlette.types import ASGIApp
+
 from hookop.assembly import Context
 from hookop.core.annotations import Identity
 from hookop.core.resources import Resource
@@ -36,6 +38,10 @@ class Dialect:
     def withdraws_webhooks(self, options: Options) -> bool:
         """Whether a clean stop takes them out of the cluster, so that writes pass while the operator is down."""
         return False
+
+    def front(self, app: ASGIApp) -> ASGIApp:
+        """What the server calls in place of the app."""
+        return app
 
     def manner(self) -> Manner | None:
         return None

@@ -135,7 +135,7 @@ class Manager:
         state = ServerState(
             identity, Client(login), loop, token_file, replica, services=[health, metrics, conversions, Streams()]
         )
-        https = await stack.enter_async_context(serving(self._mode.app(), state, options, client))
+        https = await stack.enter_async_context(serving(self._mode.app(), state, options, client, dialect.front))
         lease = await dialect.lease(options, client)
         return Process(
             self._registry, options, dialect, identity, lease, client, executor, https, metrics, recorder, replica

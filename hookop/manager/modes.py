@@ -226,7 +226,8 @@ async def _admission(process: Process, context: Context, indexer: Indexer, *, wr
     else:
         log.info("Running without the webhook: changes are not numbered, and each costs one more write")
         if names := ", ".join(dict.fromkeys(repr(each.id) for each in declared)):
-            log.warning("No webhook is registered for %s: give --webhook-url or --webhook-service", names)
+            advice = "give --webhook-url or --webhook-service, unless a configuration of your own calls this server"
+            log.warning("No webhook is registered for %s: %s", names, advice)
     shared: SharedArguments = indexer.shared
     if not options.standalone and any(each.asks_for(context.executor.shared) for each in declared):
         parts.append(standby := StandbyIndices(context, indexer, reads_cache=_reads_cache(process.registry)))

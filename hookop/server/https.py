@@ -15,7 +15,7 @@ from hookop.kube.retry import retry_transient
 from hookop.logs import log
 from hookop.options import Options
 from hookop.server.state import ServerState
-from hookop.server.thread import bind, hosted
+from hookop.server.thread import Front, bind, hosted
 from hookop.tasks import in_background
 from hookop.tls.certificates import Bundle, includes, joined
 from hookop.tls.context import ServingContext
@@ -78,12 +78,14 @@ class HttpsServer:
 
 
 @contextlib.asynccontextmanager
-async def serving(app: FastAPI, state: ServerState, options: Options, client: Client) -> AsyncIterator[HttpsServer]:
+async def serving(
+    app: FastAPI, state: ServerState, options: Options, client: Client, front: Front
+) -> AsyncIterator[HttpsServer]:
     app.state.hookop, source = state, _source(options, client)
     bundle = await retry_transient(f"keep the certificate in {source}", source)
     with bind(*options.address) as listener:
         server = HttpsServer(options, client, _url(listener), source, bundle)
-        async with hosted(app, listener, server.tls.context), in_background(server.keep_up()):
+        async with hosted(app, listener, server.tls.context, front), in_background(server.keep_up()):
             log.info("Listening on %s", server.url)
             try:
                 yield server

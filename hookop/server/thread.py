@@ -5,10 +5,11 @@ import contextlib
 import socket
 import ssl
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from hookop.errors import OperatorError
 from hookop.server.client_ca import VerifiedConnection, guarded
@@ -16,6 +17,9 @@ from hookop.server.uvicorn_protocol import Connection
 
 # Longer than the API server keeps an idle connection (90 s), so it never sends a review into a closing one.
 _KEEP_ALIVE_SECONDS = 120
+
+Front = Callable[[ASGIApp], ASGIApp]
+"""Sees each request before any check does, so a path that it rewrites is checked as the new one."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -29,10 +33,10 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
+async def hosted(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext, front: Front) -> AsyncIterator[None]:
     verifies = tls.verify_mode != ssl.CERT_NONE
     config = uvicorn.Config(
-        guarded(app) if verifies else app,
+        front(guarded(app) if verifies else app),
         http=VerifiedConnection if verifies else Connection,
         ws="none",
         lifespan="on",

@@ -13,7 +13,7 @@ from hookop.errors import OperatorError
 from hookop.kube.client import Client
 from hookop.kube.errors import ApiError
 from hookop.logs import log
-from hookop.tls.certificates import Bundle, KeyPair, flaw, hosts_of, reason_to_renew, self_signed
+from hookop.tls.certificates import Bundle, KeyPair, flaw, hosts_of, joined, reason_to_renew, self_signed
 
 _FILES = ("tls.crt", "tls.key", "ca.crt")
 _OWN = f"{DOMAIN}/issued"
@@ -96,7 +96,7 @@ class Folder:
             raise OperatorError(f"--tls-dir: cannot read {error.filename}: {error.strerror}.") from None
         if problem := flaw(bundle):
             raise OperatorError(f"--tls-dir {self._path}: {problem}.")
-        return bundle
+        return Bundle(bundle.serving, joined(trusted))  # it is published, so a key in that file must stay out
 
 
 def _bundle(certificate: bytes, key: bytes, trusted: bytes) -> Bundle:

@@ -158,14 +158,14 @@ def test_operators_with_different_prefixes_get_different_valid_names():
 
 def test_a_webhook_server_says_where_to_listen_unless_a_flag_does(tmp_path):
     server = kopf.WebhookK3dServer(port=8443)
-    options = served_as(server, Options(), tmp_path)
+    options = served_as(server, Options(), tmp_path, managed=True)
     assert (options.listen, options.webhook_url) == ("0.0.0.0:8443", "https://host.k3d.internal:8443")
     flagged = Options(listen="127.0.0.1:1", webhook_service="a/b")
-    assert served_as(server, flagged, tmp_path) == flagged
+    assert served_as(server, flagged, tmp_path, managed=False) == flagged
 
 
 def test_a_tunnel_is_accepted_with_a_warning_that_names_its_replacement(tmp_path, caplog):
-    assert served_as(kopf.WebhookNgrokTunnel(token="hidden"), Options(), tmp_path) == Options()
+    assert served_as(kopf.WebhookNgrokTunnel(token="hidden"), Options(), tmp_path, managed=True) == Options()
     [message] = caplog.messages
     assert "--webhook-url" in message and "hidden" not in message
 
