@@ -7,6 +7,7 @@ from typing import TypeVar
 from hookop.controller.informers import Informers, Stores
 from hookop.controller.pauses import Pauses
 from hookop.controller.scope import WatchScope
+from hookop.controller.share import Share
 from hookop.controller.store import Key, Store
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
@@ -49,10 +50,12 @@ class Assembly:
 
 @dataclass(slots=True)
 class Replica:
-    """The two facts that change while a process lives. The manager sets them, and any thread may read them."""
+    """The facts that change while a process lives. The manager sets them, and any thread may read them."""
 
     assembly: Assembly | None = None
     leading: bool = False
+    """It reconciles: every object, or those of its shards."""
+    share: Share = field(default_factory=Share)
 
     @property
     def context(self) -> Context | None:

@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 from urllib.parse import urlsplit
 
 from hookop.core.annotations import DEFAULT_NAME, Identity
+from hookop.core.shards import MAX_SHARDS
 from hookop.errors import OperatorError
 
 DEFAULT_LISTEN = "127.0.0.1:9443"
@@ -53,6 +54,8 @@ class Flags(TypedDict, total=False):
     """A token that POST /reconcile accepts."""
     lease_duration: float
     """How many seconds a standby waits for a silent leader."""
+    shards: int
+    """Spread the objects over the replicas, in this many parts."""
     failure_policy: Literal["Ignore", "Fail"]
     """Fail refuses writes while no replica can stamp them."""
     stamp_system_namespaces: bool
@@ -80,6 +83,7 @@ class Options:
     local_webhook: bool = False
     reconcile_token_file: Path | None = None
     lease_duration: float = DEFAULT_LEASE_DURATION
+    shards: int = 1
     failure_policy: str = FailurePolicy.IGNORE
     stamp_system_namespaces: bool = False
     tls_secret: str | None = None
@@ -105,6 +109,10 @@ class Options:
             raise OperatorError(f"--reconcile-token-file: there is no file {self.reconcile_token_file}.")
         if not 1 <= self.lease_duration <= 3600:
             raise OperatorError(f"--lease-duration takes 1 to 3600 seconds, not {self.lease_duration}.")
+        if type(self.shards) is not int or not 1 <= self.shards <= MAX_SHARDS:
+            raise OperatorError(f"--shards takes a whole number from 1 to {MAX_SHARDS}, not {self.shards!r}.")
+        if self.shards > 1 and self.standalone:
+            raise OperatorError("Give --shards or --standalone, not both.")
         if self.failure_policy not in list(FailurePolicy):
             raise OperatorError(f"--failure-policy takes Ignore or Fail, not {self.failure_policy!r}.")
         if self.tls_secret and self.tls_dir:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def until(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
@@ -74,3 +75,16 @@ class TaskSet(set[asyncio.Task[None]]):
     async def wait(self) -> None:
         if self:
             await asyncio.wait(self)
+
+
+class KeyedTasks(dict[asyncio.Task[Any], T]):
+    """The tasks that have not ended yet, each with what it works on."""
+
+    def spawn(self, key: T, work: Coroutine[Any, Any, R]) -> asyncio.Task[R]:
+        self[task := asyncio.create_task(work)] = key
+        task.add_done_callback(self.pop)
+        return task
+
+    def cancel(self) -> None:
+        for task in self:
+            task.cancel()

@@ -70,6 +70,8 @@ split:
   tokenSecret: ""
 
 replicas: 2
+# Above 1, the objects are spread over the replicas in this many parts. Otherwise one replica leads.
+shards: 1
 leaseDurationSeconds: 15
 logFormat: json
 extraArgs: []

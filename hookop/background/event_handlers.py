@@ -14,7 +14,7 @@ from hookop.handlers.arguments import Lazy, copy_of
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.types import without_bookkeeping
 from hookop.logs import log
-from hookop.tasks import TaskSet
+from hookop.tasks import KeyedTasks
 
 # Of the events that wait behind another of their object's: a thirty-second of the chart's memory limit.
 MAX_WAITING_BYTES = 16 * 1024 * 1024
@@ -34,7 +34,7 @@ class EventDispatcher:
         # By name rather than uid, so that an object's DELETED comes before the ADDED of its namesake.
         self._lanes: dict[Key, tuple[asyncio.Task[None], deque[_Event]]] = {}
         self._waiting_bytes, self._warn_at = 0, 0.0
-        self.tasks = TaskSet()
+        self.tasks: KeyedTasks[Key] = KeyedTasks()
 
     def add(self, target: BackgroundObject, event_type: str | None, entry: Entry) -> None:
         filters = [each.filter for each in target.handlers.of(HandlerKind.EVENT)]
@@ -44,7 +44,7 @@ class EventDispatcher:
         event = _Event(target, event_type, entry)
         if (lane := self._lanes.get(target.key)) is None:
             waiting: deque[_Event] = deque()
-            self._lanes[target.key] = self.tasks.spawn(self._drain(event, waiting)), waiting
+            self._lanes[target.key] = self.tasks.spawn(target.key, self._drain(event, waiting)), waiting
             return
         waiting = lane[1]
         if self._waiting_bytes > MAX_WAITING_BYTES and waiting and waiting[-1].type == event_type == "MODIFIED":
@@ -64,6 +64,7 @@ class EventDispatcher:
                 self._waiting_bytes -= len((event := waiting.popleft()).entry.encoded)
                 await self._handle(*event)
         finally:
+            self._waiting_bytes -= sum(len(each.entry.encoded) for each in waiting)
             del self._lanes[event.target.key]
 
     async def _handle(self, target: BackgroundObject, event_type: str | None, entry: Entry) -> None:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hookop.controller.informers import Delta, Informers
+from hookop.controller.informer import Delta
+from hookop.controller.informers import Informers
 from hookop.controller.store import Entry, Key, KeySets
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.documents import Object, version_of

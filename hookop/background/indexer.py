@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from hookop.controller.informers import Delta, Informer, Informers
-from hookop.controller.store import Key
+from hookop.controller.informer import Delta, Informer
+from hookop.controller.informers import Informers
+from hookop.controller.store import Key, Store
 from hookop.core.progress import Attempts, State
 from hookop.core.resources import Resource
 from hookop.handlers.catalog import Catalog
@@ -41,6 +42,7 @@ class Indexer(Part):
         self.informers, self.executor, self._on_change = informers, executor, on_change
         self._catalog = catalog
         self._declared: dict[Resource, dict[str, list[Declaration]]] = {}
+        self._stores: dict[Resource, Store] = {}
         self._waiting: dict[_Source, None] = {}
         self._next: asyncio.Event | None = None
         self._current: asyncio.Event | None = None
@@ -79,8 +81,11 @@ class Indexer(Part):
     def _connect(self, informer: Informer) -> None:
         handlers = self._catalog.for_resource(informer.resource)
         if handlers and (found := by_id(handlers.of(HandlerKind.INDEX))):
-            self._declared[handlers.resource] = found
-            informer.on_delta(self._note)
+            whole = self.informers.of(*informer.watch.whole)  # with shards, another informer
+            self._declared[handlers.resource], self._stores[handlers.resource] = found, whole.store
+            whole.on_delta(self._note)
+            for key, entry in whole.store.entries():
+                self._queue((key, entry.uid))
 
     def _note(self, delta: Delta) -> None:
         for entry in filter(None, (delta.old, delta.new)):
@@ -96,7 +101,7 @@ class Indexer(Part):
         for key, uid in batch:
             if retry := self._retries.pop(uid, None):
                 retry.cancel()
-            entry = self.informers.handled[key.resource].store.get(key, uid)
+            entry = self._stores[key.resource].get(key, uid)
             (self.executor.memos.track if entry else self.executor.memos.forget)(uid)
             target, dues = self.executor.target(key.resource, entry.body) if entry else None, []
             for name, declarations in self._declared[key.resource].items():

@@ -1,5 +1,6 @@
 """Joins event handlers, timers and daemons to the loop: it hears every event, and adds to the reconciler's replies."""
 
+import asyncio
 from functools import partial
 
 from hookop.assembly import Context
@@ -7,14 +8,14 @@ from hookop.background.event_handlers import EventDispatcher
 from hookop.background.indexer import Indexer
 from hookop.background.objects import BackgroundObject, Slots
 from hookop.background.supervisor import SUPERVISED_KINDS, Supervisor
-from hookop.controller.informers import Informer
+from hookop.controller.informer import Informer
 from hookop.controller.store import Entry, Key
 from hookop.core.documents import Object
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.stopper import DaemonStoppingReason as Why
-from hookop.part import Part
+from hookop.part import Part, Which, everything, nothing
 from hookop.protocol import Reconcile, ReconcileReply, ReconcileRequest
-from hookop.tasks import TaskSet, within
+from hookop.tasks import KeyedTasks, within
 
 # Quick event handlers go first, so what they put in the memo is there. Slow ones must not hold up the promise.
 _HEAD_START = 1.0
@@ -26,9 +27,11 @@ class BackgroundMiddleware(Part):
         self._events = EventDispatcher(context, indexer.prepared)
         self._objects: dict[str, BackgroundObject] = {}
         self._supervisors: dict[str, Supervisor] = {}
-        self._runners = TaskSet()
+        self._runners: KeyedTasks[Key] = KeyedTasks()
         self._slots: Slots = {}
-        self._draining = False
+        self._draining: Which = nothing
+        self._held_back: list[tuple[BackgroundObject, str | None, Entry]] = []
+        """The events of objects that are being handed over, in case that fails."""
         context.informers.each_handled(self._connect)
 
     def _connect(self, informer: Informer) -> None:
@@ -53,28 +56,43 @@ class BackgroundMiddleware(Part):
             reply.orders.finalizer, reply.finalized = True, False
         return reply
 
-    async def drain(self) -> None:
+    async def hand_over(self, which: Which) -> None:
         """Stop timers and daemons, and return when what they and the event handlers did is stored."""
 
         async def finished() -> None:
-            await self._events.tasks.wait()
-            await self._runners.wait()
-            for target in list(self._objects.values()):
+            if tasks := self._tasks_of(which):
+                await asyncio.wait(tasks)
+            for target in [each for each in self._objects.values() if which(*each.key)]:
                 await target.stored()
 
-        self._stop()
+        self._stop(which)
         if self._context.informers.synced.is_set():
             await within(self._context.executor.settings.execution.shutdown_grace, finished())
+        for task in self._tasks_of(which):
+            task.cancel()
+
+    def is_busy(self, which: Which) -> bool:
+        return bool(self._tasks_of(which))
+
+    def resume(self, kept: Which) -> None:
+        self._draining, events, self._held_back = nothing, self._held_back, []
+        for target, event_type, entry in events:
+            if kept(*target.key):
+                self._events.add(target, event_type, entry)
 
     def abort(self) -> None:
-        self._stop()
+        self._stop(everything)
         self._events.tasks.cancel()
         self._runners.cancel()
 
-    def _stop(self) -> None:
-        self._draining = True
-        for supervisor in self._supervisors.values():
-            supervisor.stop(Why.OPERATOR_EXITING)
+    def _tasks_of(self, which: Which) -> list[asyncio.Task[None]]:
+        return [task for task, key in (self._events.tasks | self._runners).items() if which(*key)]
+
+    def _stop(self, which: Which) -> None:
+        self._draining = which
+        for uid, supervisor in self._supervisors.items():
+            if which(*self._objects[uid].key):
+                supervisor.stop(Why.OPERATOR_EXITING)
 
     def _heard(self, handlers: ResourceHandlers, key: Key, event_type: str | None, entry: Entry) -> None:
         uid = entry.uid
@@ -87,8 +105,12 @@ class BackgroundMiddleware(Part):
                 supervisor.stop(Why.RESOURCE_DELETED)
         elif (supervisor := self._supervisors.get(uid)) and (latest := target.latest):
             supervisor.seen(latest)
-        if event_type != "LEFT" and not self._draining:
+        if event_type == "LEFT":
+            return
+        if not self._draining(*key):
             self._events.add(target, event_type, entry)
+        elif self._draining is not everything:
+            self._held_back.append((target, event_type, entry))
 
     def _adjust(self, target: BackgroundObject) -> bool:
         # From the store: calls overlap when an object is deleted, and the older one must start nothing.
@@ -96,7 +118,8 @@ class BackgroundMiddleware(Part):
             return False
         if (supervisor := self._supervisors.get(target.uid)) is None:
             supervisor = self._supervisors[target.uid] = Supervisor(target, self._runners)
-        return supervisor.adjust(latest, has_finalizer=self._has_finalizer(latest), may_start=not self._draining)
+        may_start = not self._draining(*target.key)
+        return supervisor.adjust(latest, has_finalizer=self._has_finalizer(latest), may_start=may_start)
 
     def _has_finalizer(self, body: Object) -> bool:
         return self._context.identity.keys(body).finalizer in (body["metadata"].get("finalizers") or ())

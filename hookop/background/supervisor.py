@@ -2,13 +2,14 @@
 
 from hookop.background.objects import BackgroundObject
 from hookop.background.runner import Runner
+from hookop.controller.store import Key
 from hookop.core.documents import Object, encode_cut
 from hookop.core.essence import essence
 from hookop.handlers.declarations import Declaration, by_id
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.stopper import DaemonStopped, Stopper
 from hookop.handlers.stopper import DaemonStoppingReason as Why
-from hookop.tasks import TaskSet
+from hookop.tasks import KeyedTasks
 
 SUPERVISED_KINDS = (HandlerKind.TIMER, HandlerKind.DAEMON)
 
@@ -16,7 +17,7 @@ _Id = tuple[HandlerKind, str]
 
 
 class Supervisor:
-    def __init__(self, target: BackgroundObject, tasks: TaskSet) -> None:
+    def __init__(self, target: BackgroundObject, tasks: KeyedTasks[Key]) -> None:
         self._target, self._tasks = target, tasks
         self._runners: dict[_Id, Runner] = {}
         self._finished: dict[_Id, bool] = {}
@@ -77,4 +78,4 @@ class Supervisor:
                 self._finished[key] = runner.failed
             self._target.wake()
 
-        self._tasks.spawn(runner.run()).add_done_callback(ended)
+        self._tasks.spawn(self._target.key, runner.run()).add_done_callback(ended)

@@ -22,7 +22,7 @@ from hookop.children.owned import (
     title_of,
     title_under,
 )
-from hookop.controller.informers import Informer
+from hookop.controller.informer import Informer
 from hookop.controller.store import Key
 from hookop.core.annotations import Identity, is_hookop_key
 from hookop.core.documents import Object, annotations_of, controller_of, version_of

@@ -13,7 +13,7 @@ from hookop.children.notes import ChildNotes
 from hookop.children.order import needing_the_same
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label, grouped
 from hookop.controller import triggers
-from hookop.controller.informers import Delta, Informer
+from hookop.controller.informer import Delta, Informer, Split
 from hookop.controller.store import Key
 from hookop.controller.writer import OutdatedError, Writer
 from hookop.core.baseline import digest
@@ -80,7 +80,8 @@ class ChildController(Part):
             if parent not in self._owned:
                 informers.handled[parent].on_delta(self._forget_deleted)
             for kind in (kind for kind in owned.children if kind not in self._children):
-                self._children[kind] = informers.of(kind, {"labelSelector": child_label(context.identity)})
+                labelled = {"labelSelector": child_label(context.identity)}
+                self._children[kind] = informers.of(kind, labelled, split=Split.BY_PARENT)
                 triggers.connect(self._children[kind], self._concerned, context.queue)
             for kind in (kind for kind in owned.related if kind not in self._related):
                 self._related[kind] = informers.of(kind, context.scope.selectors(kind))

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from hookop.children.owned import is_child_of, is_left_for, mark_of, title_of
-from hookop.controller.informers import Delta, Informer
+from hookop.controller.informer import Delta, Informer
 from hookop.controller.store import Entry, Key, KeySets
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object
+from hookop.core.documents import Object, controller_of
 from hookop.core.resources import Resource
 
 
@@ -40,7 +40,17 @@ class ChildIndex:
     def _parents_of(self, entry: Entry) -> Iterator[Key]:
         owner = entry.metadata["owner"]
         title = title_of(owner, owner["name"]) if owner else mark_of(entry.body, self._identity)
-        named, name, *_ = [*title.split("/"), ""]
-        for kind in self._kinds:
-            if named == f"{kind.kind}.{kind.group}".rstrip("."):
-                yield Key(kind, entry.metadata["namespace"] if kind.namespaced else None, name)
+        return _named(title, entry.metadata["namespace"], self._kinds)
+
+
+def parent_of(identity: Identity, child: Object, kinds: Collection[Resource]) -> Key | None:
+    """The parent that `ChildIndex` would file it under."""
+    title = title_of(owner, owner["name"]) if (owner := controller_of(child)) else mark_of(child, identity)
+    return next(_named(title, child["metadata"].get("namespace"), kinds), None)
+
+
+def _named(title: str, namespace: str | None, kinds: Collection[Resource]) -> Iterator[Key]:
+    named, name, *_ = [*title.split("/"), ""]
+    for kind in kinds:
+        if named == f"{kind.kind}.{kind.group}".rstrip("."):
+            yield Key(kind, namespace if kind.namespaced else None, name)

@@ -12,6 +12,7 @@ from hookop.children.inputs import answered, could_pass_again, is_revertible
 from hookop.children.order import Gates, Release, needing
 from hookop.children.owned import OwnedKinds, origin_of, place_of
 from hookop.children.sync import SyncResult, SyncRun
+from hookop.controller.store import Key
 from hookop.core import storage
 from hookop.core.churn import Churn
 from hookop.core.conditions import patched, timeless
@@ -24,7 +25,7 @@ from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
 from hookop.core.sync_status import SyncStatus
 from hookop.handlers.verdict import ReadsOthers
-from hookop.part import Part
+from hookop.part import Part, Which, everything, nothing
 from hookop.protocol import (
     CustomizeReply,
     CustomizeRequest,
@@ -35,6 +36,7 @@ from hookop.protocol import (
     ungrouped,
 )
 from hookop.reconciler.related import rules_for
+from hookop.tasks import KeyedTasks
 
 # With the reconciler's own 2 s, still well inside the 10 that a caller over HTTP waits.
 _PATIENCE = 2.0
@@ -70,7 +72,8 @@ class SyncMiddleware(Part, ReadsOthers):
         self.take_up()
         self._churn: Churn[Pick | None] = Churn()
         self._pending: dict[str, _PendingSync] = {}
-        self._draining = False
+        self._tasks: KeyedTasks[Key] = KeyedTasks()
+        self._draining: Which = nothing
 
     def take_up(self) -> None:
         catalog, picker = self._context.catalog, self._context.picker
@@ -102,13 +105,14 @@ class SyncMiddleware(Part, ReadsOthers):
         if (status := applied(body, reply.orders.changes).get("status")) is not None:
             body = body | {"status": status}
         run = self._run(handlers.resource, body, children, related)
+        draining = self._draining(*run.target.key)
         if any(Reason.CREATE in handler.reasons for handler in handlers.changing):
-            run = replace(run, awaits_results=awaits_results(run.snapshot, reply, draining=self._draining))
+            run = replace(run, awaits_results=awaits_results(run.snapshot, reply, draining=draining))
         answer = None
         with contextlib.suppress(TooDeepError):  # the reconciler has reported it
             encode_within_limit(request.object)
             if handlers.sync_waits:
-                run = replace(run, waiting=held_up(run, handlers, reply, draining=self._draining))
+                run = replace(run, waiting=held_up(run, handlers, reply, draining=draining))
             answer = None if run.paused else await self._answer(run, request, reply)
             answer = None if run.paused else answer  # it may have been paused meanwhile
             if answer and answer.result.marks:
@@ -129,8 +133,16 @@ class SyncMiddleware(Part, ReadsOthers):
             rules += await self._run(handlers.resource, body, [], []).picks()
         return CustomizeReply(related_resources=list({rule.model_dump_json(): rule for rule in rules}.values()))
 
-    async def drain(self) -> None:
-        self._draining = True
+    async def hand_over(self, which: Which) -> None:
+        self._draining, grace = which, self._context.executor.settings.execution.shutdown_grace
+        for task in (task for task, key in self._tasks.items() if which is not everything and which(*key)):
+            asyncio.get_running_loop().call_later(grace, task.cancel)
+
+    def is_busy(self, which: Which) -> bool:
+        return any(which(*key) for key in self._tasks.values())
+
+    def resume(self, kept: Which) -> None:
+        self._draining = nothing
 
     def abort(self) -> None:
         for pending in self._pending.values():
@@ -151,7 +163,7 @@ class SyncMiddleware(Part, ReadsOthers):
         if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
             pending = None
         if pending is None:
-            task = asyncio.create_task(self._in_turn(run, request))
+            task = self._tasks.spawn(Key(*run.target.key), self._in_turn(run, request))
             run.executor.syncing.add(uid)
             task.add_done_callback(lambda _: run.executor.syncing.discard(uid))
             pending = self._pending[uid] = _PendingSync(task, SyncStatus.of(snapshot, {}), inputs)
@@ -224,7 +236,7 @@ class SyncMiddleware(Part, ReadsOthers):
         if not (result.outcomes or stored or status.status or with_progress or key in snapshot.annotations):
             return  # that all were left out is worth no write of its own
         has_progress = snapshot.progress_text or with_progress
-        if has_change_handlers and not has_progress and (reply.resync_after_seconds or self._draining):
+        if has_change_handlers and not has_progress and (reply.resync_after_seconds or self._draining(*run.target.key)):
             status = replace(status, digest="")  # the other handlers have yet to be heard
         before, now = stored.inputs if stored else {}, run.executor.clock()
         inputs, quiet_in = self._churn.damped(snapshot.uid, status.inputs, before, _gist(result), now)

@@ -27,6 +27,9 @@ Standalone = Annotated[bool, Option("--standalone", help="This is the only repli
 LeaseDuration = Annotated[
     int, Option("--lease-duration", metavar="SECONDS", help="How long a standby waits for a silent leader.")
 ]
+Shards = Annotated[
+    int, Option("--shards", metavar="N", help="Spread the objects over the replicas, in this many parts. For `run`.")
+]
 WebhookUrl = Annotated[
     str | None, Option("--webhook-url", metavar="URL", help="Where the API server reaches --listen.")
 ]

@@ -51,6 +51,7 @@ class RunFlags(_ProcessFlags):
     all_namespaces: flags.AllNamespaces = False
     name: flags.Name = DEFAULT_NAME
     listen: flags.Listen = DEFAULT_LISTEN
+    shards: flags.Shards = 1
     webhook_url: flags.WebhookUrl = None
     webhook_service: flags.WebhookService = None
     no_webhook: flags.NoWebhook = False
@@ -80,6 +81,8 @@ def run(given: RunFlags) -> None:
 @flags.command(commands)
 def serve(given: RunFlags) -> None:
     """Serve handlers to `hookop watch` or to Metacontroller."""
+    if given.shards != 1:
+        raise OperatorError("--shards needs `hookop run`: one loop elsewhere would call one replica for every object.")
     _run_handlers(given, with_controller=False)
 
 

@@ -62,7 +62,10 @@ def print_handlers(report: ObjectReport) -> None:
     if report.calls:
         typer.echo()
         Table("RUNNING", "ON", "STARTED", "AT").print([_call_row(call) for call in report.calls])
-    if isinstance(report, ObjectDetail) and not report.live:
+    if isinstance(report, ObjectDetail) and report.shard is not None:
+        more = "" if report.live or not report.held_by else " Only it has the recent runs and the brief calls."
+        typer.echo(one_line(f"Its shard, {report.shard}, is held by {report.held_by or 'no replica'}.{more}"))
+    elif isinstance(report, ObjectDetail) and not report.live:
         typer.echo(f"\n{STANDBY}")
     if isinstance(report, ObjectDetail) and report.runs:
         typer.echo()

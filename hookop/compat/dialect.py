@@ -64,7 +64,9 @@ class Kopf(Dialect):
                 "each change to the essence is an update; narrow the handlers with field= or when=",
             )
         translation.translate(settings)
-        if settings.peering.standalone and "lease_duration" in self.given:
+        if settings.peering.standalone and options.shards > 1:
+            no_effect("With --shards, settings.peering.standalone", "replicas share the objects by Leases")
+        elif settings.peering.standalone and "lease_duration" in self.given:
             no_effect("With --lease-duration, settings.peering.standalone", "give --standalone to take no Lease")
         elif settings.peering.standalone:
             options = replace(options, standalone=True)
@@ -98,7 +100,8 @@ class Kopf(Dialect):
             return plain
         own = plain + await leases.suffix_for(self.registry, self.settings, options, client)
         # A Role may allow just the one name.
-        return plain if await access.lacking(client, needed_to_lead(client, options, own)) else own
+        unsharded = replace(options, shards=1)  # so that both kinds of replica come to the same
+        return plain if await access.lacking(client, needed_to_lead(client, unsharded, own)) else own
 
     def withdraws_webhooks(self, options: Options) -> bool:
         """As kopf does with those that it manages; but not where another replica may be answering."""
@@ -129,7 +132,7 @@ class Kopf(Dialect):
     async def _lacks_lease(self, options: Options, client: Client) -> bool:
         """It then runs standalone, as kopf does where peering is not set up; unless it has asked for peering."""
         peering = self.settings.peering
-        insists = peering.mandatory or peering.name != "default" or "lease_duration" in self.given
+        insists = peering.mandatory or peering.name != "default" or "lease_duration" in self.given or options.shards > 1
         if insists or not await access.lacking(client, needed_to_lead(client, options, Identity(options.name).manager)):
             return False
         log.warning(

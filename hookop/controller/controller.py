@@ -7,7 +7,8 @@ from functools import partial
 from typing import Protocol
 
 from hookop.controller import triggers
-from hookop.controller.informers import Delta, Informer, Informers, Origin
+from hookop.controller.informer import Delta, Informer, Origin
+from hookop.controller.informers import Informers
 from hookop.controller.store import Entry, Key
 from hookop.controller.workers import Workers
 from hookop.controller.workqueue import WorkQueue
@@ -19,9 +20,9 @@ from hookop.kube import warnings
 from hookop.kube.errors import KubeError
 from hookop.kube.retry import backoff
 from hookop.logs import ObjectLogger
-from hookop.part import Part
+from hookop.part import Part, Which
 from hookop.protocol import LoopReport, NoReplyError, Reconcile, ReconcileReply, ReconcileRequest
-from hookop.tasks import TaskSet
+from hookop.tasks import KeyedTasks
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
 # Enough to store a mark, run a pass and see it stored; then a busy object lets the others have a turn.
@@ -72,8 +73,8 @@ class Controller(Part):
         """Those whose pass runs on with no call waiting for it."""
         self._reports: dict[Key, LoopReport] = {}
         self._failures: dict[Key, int] = {}
-        self._notices = TaskSet()
-        self._draining = False
+        self._notices: KeyedTasks[Key] = KeyedTasks()
+        self._draining: Which | None = None
         informers.each_handled(self._connect)
 
     async def run(self) -> None:
@@ -83,10 +84,19 @@ class Controller(Part):
                 await self.workers.acquire()  # first, so that the key is the most urgent at the time of its turn
                 tasks.create_task(self._work(await self.queue.take()))
 
-    async def drain(self) -> None:
-        self._draining = True
-        while self.working or self._failures or self._parked:  # noqa: ASYNC110 - once in a process's life
+    async def hand_over(self, which: Which) -> None:
+        self._draining = which
+        while any(which(*key) for key in (*self.working, *self._failures, *self._parked)):  # noqa: ASYNC110 - rare
             await asyncio.sleep(0.02)
+
+    def is_busy(self, which: Which) -> bool:
+        return any(which(*key) for key in (*self.working, *self._notices.values()))
+
+    def resume(self, kept: Which) -> None:
+        self._draining = None
+        for informer in self._informers.handled.values():
+            for key in (key for key, _ in informer.store.entries() if kept(*key)):
+                self.queue.add(key, backlog=True)
 
     def abort(self) -> None:
         self.queue.close()
@@ -97,7 +107,7 @@ class Controller(Part):
         informer.on_delta(self._notice_deletion)
 
     async def _work(self, key: Key) -> None:
-        if self._draining and key not in self._failures and key not in self._parked:
+        if self._draining and self._draining(*key) and key not in self._failures and key not in self._parked:
             self.queue.done(key)
             return self.workers.release()
         began = self.working[key] = time.monotonic()
@@ -168,7 +178,7 @@ class Controller(Part):
                     informer.written(writer.body, entry)
                 if (report.stored or report.rejected) and informer.store.get(key):
                     self._reports[key] = report
-            rounds += not (orders.running or self._draining)
+            rounds += not (orders.running or (self._draining and self._draining(*key)))
         return 0
 
     def _failed(self, key: Key, error: Exception) -> float | None:
@@ -194,10 +204,10 @@ class Controller(Part):
             self._reports.pop(key, None)
             self._failures.pop(key, None)
             if self._informers.synced.is_set():  # until then the reconciler has met no object
-                self._notices.spawn(self._tell(old, LoopReport(gone=True)))
+                self._notices.spawn(key, self._tell(old, LoopReport(gone=True)))
         elif new and new.terminating and origin is Origin.WATCH and self.queue.is_active(key):
             # Its worker is waiting for an answer, and the pass should stop before its next handler.
-            self._notices.spawn(self._tell(new, LoopReport(listed=new.uid in self._first_list.uids)))
+            self._notices.spawn(key, self._tell(new, LoopReport(listed=new.uid in self._first_list.uids)))
 
     async def _tell(self, entry: Entry, report: LoopReport) -> None:
         """A call whose reply is not needed."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from hookop.controller.informers import Delta, Informers
+from hookop.controller.informer import Delta
+from hookop.controller.informers import Informers
 from hookop.core.annotations import Identity
 from hookop.core.documents import Object, version_of
 from hookop.core.pause import pause_of, shown

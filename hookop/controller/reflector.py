@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from hookop.controller.store import Entry, Key
-from hookop.core.documents import Object, version_of
+from hookop.core.documents import Object, decode, version_of
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
 from hookop.kube.discovery import discover, schema_edition
@@ -57,6 +57,10 @@ class Reflector:
     wanted: Callable[[Object], bool] = lambda body: True
     query: Mapping[str, str] = field(default_factory=dict)
     log: logging.Logger = log
+    decode: Callable[[bytes], Object] = decode
+    """For an event. Of an object that is not wanted it need give no more than `wanted` asks for, and the version."""
+    listing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held during a list, for which `wanted` must take in no more at the end than at the start."""
     synced: asyncio.Event = field(default_factory=asyncio.Event)
     restarts: Counter[str] = field(default_factory=Counter)
     """By cause: silence, expired, missing, error."""
@@ -121,7 +125,7 @@ class Reflector:
     async def _server_went_back(self) -> bool:
         """After a restore of etcd, versions are given out a second time, and a watch from any gets a silent 200."""
         now = await page(self.client, self.resource, self.namespace, 1, {})
-        if (behind := 0 < _number(now.version) < self.reached) or not (self._broke and self.reached):
+        if (behind := 0 < number(now.version) < self.reached) or not (self._broke and self.reached):
             return behind
         versions: dict[Key, int] = {}
         query, size = {**self.query, **as_of(self.reached)}, self.timing.page_size
@@ -139,19 +143,26 @@ class Reflector:
         self._schema = self._schema or schema
         return self._cut_short or schema not in (None, self._schema)
 
+    async def fetch(self, wanted: Callable[[Object], bool]) -> tuple[dict[Key, Entry], str]:
+        """A fresh list, and its version."""
+        entries: dict[Key, Entry] = {}
+        version = ""
+        async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, self.query):
+            entries |= {Key.of(self.resource, body): Entry.of(body) for body in each.items if wanted(body)}
+            version, self.active_at = each.version, time.monotonic()
+        return entries, version
+
     async def _list(self, *, rewound: bool) -> None:
         if self.synced.is_set():
             await self._rediscover()
         schema = None if self.resource.built_in else await schema_edition(self.client, self.resource)
-        entries: dict[Key, Entry] = {}
-        version, query = "", self.query
-        async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, query):
-            entries |= {Key.of(self.resource, body): Entry.of(body) for body in each.items if self.wanted(body)}
-            version, self.active_at = each.version, time.monotonic()
-        if rewound := rewound or 0 < _number(version) < self.reached:
-            self.restarts["expired"] += 1
-            self.log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
-        await self._tell_of_list(entries, rewound=rewound)
+        async with self.listing:
+            query = self.query
+            entries, version = await self.fetch(self.wanted)
+            if rewound := rewound or 0 < number(version) < self.reached:
+                self.restarts["expired"] += 1
+                self.log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
+            await self._tell_of_list(entries, rewound=rewound)
         self._reach(version)
         self.has_listed, self._listed_with, self._schema, self._cut_short = True, query, schema, False
         self.synced.set()
@@ -180,7 +191,8 @@ class Reflector:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": timeout,
         }
-        async with self.client.watch(self.resource.url(self.namespace), query, self.timing.silence) as events:
+        url = self.resource.url(self.namespace)
+        async with self.client.watch(url, query, self.timing.silence, self.decode) as events:
             if self.failing_since is not None or self.forbidden:
                 self.log.info("Watching %s again", self)
             self.failing_since, self.forbidden, self._in_doubt = None, False, True
@@ -197,7 +209,7 @@ class Reflector:
         self._failures, self._cut_short, self._ends_early = 0, early and not self._ends_early, early
 
     def _reach(self, version: str) -> None:
-        self._version, self.reached = version, _number(version)
+        self._version, self.reached = version, number(version)
 
     def _after(self, error: KubeError) -> float:
         """Note what went wrong, and return how long to wait."""
@@ -233,5 +245,6 @@ class Reflector:
         return delay
 
 
-def _number(version: str) -> int:
+def number(version: str) -> int:
+    """0 for a resourceVersion that is none."""
     return int(version) if version.isdecimal() else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from hookop.controller.informers import Delta, Informer, Origin
+from hookop.controller.informer import Delta, Informer, Origin
 from hookop.controller.store import Key, KeySets
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.resources import Resource

@@ -1,1 +1,1 @@
-"""Choosing the one replica that reconciles."""
+"""Choosing which replica reconciles which objects."""

@@ -1,4 +1,4 @@
-"""Being the one replica that reconciles."""
+"""Being the one replica that reconciles, or one of those that share the shards."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,13 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sized
 from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
+from hookop.controller.share import Share
 from hookop.core.resources import LEASES
 from hookop.election.lease import LeaderElector
+from hookop.election.shards import ShardElector, lease_of
 from hookop.election.tenure import Run, Tenure
 from hookop.errors import OperatorError
 from hookop.handlers.threads import Threads
@@ -34,13 +37,18 @@ class Work(NamedTuple):
     threads: Threads
     rerun: Callable[[Client, Collection[Run]], Awaitable[None]]
     """Asks the next leader to make these runs again. It is called on the election's thread."""
+    share: Share
 
 
 def needed_to_lead(client: Client, options: Options, lease: str) -> Iterator[Permission]:
-    if not options.standalone:
-        yield Permission("create", LEASES.group, LEASES.plural, client.credentials.namespace)
-        for verb in ("get", "update"):
-            yield Permission(verb, LEASES.group, LEASES.plural, client.credentials.namespace, lease)
+    if options.standalone:
+        return
+    on_leases = partial(Permission, group=LEASES.group, plural=LEASES.plural, namespace=client.credentials.namespace)
+    shards = [lease_of(lease, shard) for shard in range(options.shards) if options.shards > 1]
+    yield on_leases("create")
+    yield from (on_leases(verb, name=name) for name in (lease, *shards) for verb in ("get", "update"))
+    if shards:
+        yield on_leases("patch", name=lease)
 
 
 @contextlib.asynccontextmanager
@@ -98,7 +106,8 @@ class _Election:
         asyncio.wrap_future(self._resigned).add_done_callback(lambda _: resigned.set())
         try:
             async with Client(self._login) as client:
-                candidate = LeaderElector(client, self._name, self._duration, tenure)
+                terms, share = (client, self._name, self._duration, tenure), self._work.share
+                candidate = ShardElector(*terms, share) if share.is_sharded else LeaderElector(*terms)
                 why = await until(resigned, self._lead(candidate))
                 if why or tenure.overdue:  # a stop may be the first that it hears of as it wakes
                     why = f"Lost {candidate}: {why or 'it was not renewed in time'}"
@@ -114,13 +123,12 @@ class _Election:
 
     async def _lead(self, candidate: LeaderElector) -> str:
         await candidate.acquire()
-        log.info("Leading: took %s as %s", candidate, candidate.holder)
         self._tell(self.won)
         return await candidate.hold()
 
     async def _give_way(self, client: Client, why: str, *, overtaken: bool) -> None:
         """Stop the work, and then have it done again. In that order, or the old run could still be the last."""
-        tenure, threads, rerun = self._work
+        tenure, threads, rerun, _ = self._work
         tenure.extend(-math.inf)
         if not overtaken:
             tenure.confirm(time.monotonic())

@@ -117,6 +117,8 @@ class Executor:
     """The uids of the objects whose sync handlers are running, which their cleanup waits for."""
     running: dict[str, dict["Call", None]] = field(default_factory=dict)
     """The calls that are under way, by their object's uid, or "" for the operator's own. Any thread may read it."""
+    lingering: set["Call"] = field(default_factory=set)
+    """Daemons that have been given up on, and whose threads may still run."""
     at_limit: dict[str, set[str]] = field(default_factory=dict)
     """By uid, the timers that wait for their `limit=`."""
     acting: Callable[["Call"], AbstractAsyncContextManager[object]] = nullcontext
@@ -245,6 +247,9 @@ class Call(Arguments):
             if keep and (own or self._traits.ends_by_cancellation or self._returned_anyway):
                 self._keep_patch_anyway(keep, error)
             if not own:
+                if self.has_thread:
+                    self.executor.lingering.difference_update([c for c in self.executor.lingering if not c.has_thread])
+                    self.executor.lingering.add(self)
                 raise
             misdeclared = (each for each in leaves_of(error) if isinstance(each, DeclarationError))  # a sub-handler
             self.obstacle = self.obstacle or next(misdeclared, None)
@@ -292,6 +297,11 @@ class Call(Arguments):
         else:
             found = frames.of_coroutine(self._coroutine, self._offloaded.idents() if self._offloaded else {})
         return frames.described(found, module_of(self.declaration.signature.fn))
+
+    @property
+    def has_thread(self) -> bool:
+        """Whether a thread is running its function, or one that it has started."""
+        return self._thread is not None or bool(self._offloaded and self._offloaded.running)
 
     @property
     def held(self) -> bool:

@@ -52,6 +52,10 @@ class HandlerObject:
         self.unconverted = why_unconverted(body)
 
     @property
+    def key(self) -> tuple[Resource, str | None, str]:
+        return self.resource, self.body["metadata"].get("namespace"), self.body["metadata"]["name"]
+
+    @property
     def secret_bodies(self) -> list[Object]:
         return [body for body, _ in self._secret]
 

@@ -157,12 +157,14 @@ class Client:
             return Response(answer, self._warnings(path, query, response, answer))
 
     @contextlib.asynccontextmanager
-    async def watch(self, path: str, query: Query, silence: float) -> AsyncIterator[AsyncIterator[Object]]:
+    async def watch(
+        self, path: str, query: Query, silence: float, decode: Callable[[bytes], Object] = decode
+    ) -> AsyncIterator[AsyncIterator[Object]]:
         """Open a watch, whose events may be of any size. `silence` seconds without a byte raise SilenceError."""
         limit = aiohttp.ClientTimeout(total=None, sock_connect=self._connect_timeout, sock_read=silence)
         async with self._open("GET", path, {**query, "watch": "true"}, {"Accept": JSON}, None, limit) as response:
             self._warnings(path, query, response)
-            yield _events(response)
+            yield _events(response, decode)
 
     def _warnings(
         self, path: str, query: Query | None, response: aiohttp.ClientResponse, answer: Any = None
@@ -321,7 +323,7 @@ def _spelled_as_in_go(encoded: bytes) -> bytes:
     return encoded
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Object]:
+async def _events(response: aiohttp.ClientResponse, decode: Callable[[bytes], Object]) -> AsyncIterator[Object]:
     partial: list[bytes] = []
     async for chunk in response.content.iter_any():
         *lines, rest = chunk.split(b"\n")

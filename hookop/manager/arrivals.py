@@ -14,7 +14,7 @@ from hookop.children.declarations import named_kinds, owned_kinds
 from hookop.core.resources import Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import Catalog, ResourceHandlers
-from hookop.handlers.kinds import ADMISSION_KINDS
+from hookop.handlers.kinds import ADMISSION_KINDS, HandlerKind
 from hookop.handlers.registry import OperatorRegistry, needed
 from hookop.handlers.related import Picker
 from hookop.kube import access
@@ -105,6 +105,7 @@ class Arrivals(Part, AwaitsKinds):
         concerned = [each for each in owned if not {each.parent, *each.children, *each.related}.isdisjoint(versions)]
         handled = [self._watching.handled(each) for each in new if each.watched]
         read, permissions = await self._watching.read(concerned)
+        read += [self._watching.handled(each).whole for each in new if each.of(HandlerKind.INDEX)]
         written = [each.resource for each in new if each.written]
         scope = replace(context.scope, resources=[each.resource for each in handled], written=written)
         permissions += scope.permissions()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from hookop.assembly import Assembly, OutdatedAssemblyError, Replica
+from hookop.controller.share import Share
 from hookop.core.annotations import Identity
 from hookop.core.documents import Path
 from hookop.core.essence import parse_field
@@ -32,6 +33,7 @@ from hookop.kube.discovery import first_contact
 from hookop.kube.warnings import Warnings
 from hookop.logs import log
 from hookop.manager.dialect import Dialect
+from hookop.manager.handover import STORING_SECONDS
 from hookop.manager.modes import RUN, Mode, Process
 from hookop.manager.reruns import ask_for_reruns
 from hookop.options import Options
@@ -48,9 +50,6 @@ from hookop.telemetry.recorder import EventRecorder
 from hookop.telemetry.slow import report_slow_handlers
 from hookop.tracing.startup import tracing
 
-# After the handlers' grace period, for storing what they did.
-_STORING_SECONDS = 3
-
 
 class Manager:
     def __init__(
@@ -65,7 +64,7 @@ class Manager:
     ) -> None:
         self._registry, self._options, self._mode, self._dialect = registry, options, mode, dialect or Dialect()
         self._settings, self._declared = settings or OperatorSettings(), partial(declared, registry)
-        self.replica = Replica()
+        self.replica = Replica(share=Share(options.shards))
         self.process: Process | None = None
         """Set once it listens."""
         self.ready = asyncio.Event()
@@ -153,9 +152,11 @@ class Manager:
         async with _running([part for part in first.parts if not part.needs_leader]):
             for part in first.parts:
                 await until(stop, part.prepare())
-            work = Work(self._tenure, process.executor.threads, partial(ask_for_reruns, first.context))
+            rerun = partial(ask_for_reruns, first.context)
+            work = Work(self._tenure, process.executor.threads, rerun, self.replica.share)
             async with elected(process.client.login, process.options, first.lease, work, stop) as leads:
-                assembly = first if leads else None
+                await until(stop, self.replica.share.first_shards())
+                assembly = first if leads and not stop.is_set() else None
                 while assembly:
                     with contextlib.suppress(OutdatedAssemblyError):
                         await self._lead(assembly, stop)
@@ -176,7 +177,7 @@ class Manager:
         try:
             async with _running([part for part in assembly.parts if part.needs_leader]), alongside(announce()):
                 await stop.wait()
-                if not await within(self._settings.execution.shutdown_grace + _STORING_SECONDS, drain()):
+                if not await within(self._settings.execution.shutdown_grace + STORING_SECONDS, drain()):
                     log.warning("Stopping with work unfinished; it will be done after the next start")
         finally:
             self.replica.leading = False

@@ -20,6 +20,7 @@ from hookop.background.indexer import Indexer
 from hookop.background.middleware import BackgroundMiddleware
 from hookop.background.standby import StandbyIndices
 from hookop.children.controller import ChildController
+from hookop.children.index import parent_of
 from hookop.children.middleware import SyncMiddleware
 from hookop.controller.controller import Controller
 from hookop.controller.informers import Informers
@@ -45,6 +46,7 @@ from hookop.kube.retry import retry_transient
 from hookop.logs import log
 from hookop.manager.arrivals import Arrivals
 from hookop.manager.dialect import Dialect
+from hookop.manager.handover import Handover
 from hookop.manager.needs import Needs
 from hookop.manager.pause_gate import PauseGate
 from hookop.manager.watching import Watching
@@ -111,8 +113,13 @@ async def _run(process: Process) -> Assembly:
     reconcile = RunningNotes(context, with_condition(context, inner))
     children = ChildController(context, sync.owned, sync.customize)
     controller = new_controller(process, context, reconcile, children, indexer.prepared, wakes=True)
-    adapter = MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned)
-    parts = [*common, reconciler, sync, indexer, background, children, controller, adapter]
+    parts = [*common, reconciler, sync, indexer, background, children, controller]
+    if process.replica.share.is_sharded:
+        parts = [Handover(context, parts), *parts]
+        if watching.reads_cache:
+            context.informers.keep_whole()
+    else:
+        parts.append(MetacontrollerAdapter(context, reconcile, sync.customize, sync.owned))
     return _assembled(process, context, watching, parts)
 
 
@@ -190,7 +197,7 @@ def new_context(
     process: Process, identity: Identity, catalog: Catalog, scope: WatchScope
 ) -> tuple[Context, list[Part]]:
     """With the parts that every mode has."""
-    informers = Informers(process.client, scope)
+    informers = Informers(process.client, scope, process.replica.share, partial(parent_of, identity))
     picker = Picker(catalog.served, scope.namespaces, scope.covers, scope.selectors)
     lag, history = Lag(catalog, informers, process.metrics), RunHistory(catalog)
     monitor = Monitor(catalog, informers, process.metrics, process.recorder)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hookop.assembly import Context
 from hookop.children.owned import CHILD_VERBS, RELATED_VERBS, OwnedKinds, child_label
-from hookop.controller.informers import Watch
+from hookop.controller.informer import Split, Watch
 from hookop.handlers import selectors
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.kube.access import Permission, lacking
@@ -23,12 +23,12 @@ class Watching:
     def handled(self, handlers: ResourceHandlers) -> Watch:
         resource = handlers.resource
         implied = selectors.implied(handlers) if self.may_narrow else ""
-        return Watch(resource, self.context.scope.selectors(resource), implied)
+        return Watch(resource, self.context.scope.selectors(resource), implied, Split.BY_NAME)
 
     async def read(self, owned: Sequence[OwnedKinds]) -> tuple[list[Watch], list[Permission]]:
         """Of children and related kinds, with the permissions that the operator cannot do without."""
         scope, labelled = self.context.scope, {"labelSelector": child_label(self.context.identity)}
-        children = {kind: Watch(kind, labelled) for each in owned for kind in each.children}
+        children = {kind: Watch(kind, labelled, split=Split.BY_PARENT) for each in owned for kind in each.children}
         related = {kind: Watch(kind, scope.selectors(kind)) for each in owned for kind in each.related}
         watches = [*children.values(), *related.values()]
         if not self.writes_itself:

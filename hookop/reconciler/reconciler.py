@@ -25,7 +25,7 @@ from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.related import Picker
 from hookop.kube.client import Client
 from hookop.logs import ObjectLogger, log
-from hookop.part import Part
+from hookop.part import Part, Which, everything
 from hookop.protocol import ReconcileReply, ReconcileRequest, ungrouped
 from hookop.reconciler import messages
 from hookop.reconciler.in_flight import InFlight, edition
@@ -69,7 +69,7 @@ class Reconciler(Part):
         self.passes: dict[tuple[object, ...], Pass] = {}
         """Those that are running, by their objects' names."""
         self.churn: Churn[str] = Churn()
-        self.draining = False
+        self.draining: Which | None = None
 
     async def __call__(self, request: ReconcileRequest, /) -> ReconcileReply:
         body = request.object
@@ -150,15 +150,25 @@ class Reconciler(Part):
         """Whether a pass is running, or its outcome has not been seen stored."""
         return any(state.pass_ for state in self._in_flight.values())
 
-    async def drain(self) -> None:
+    async def hand_over(self, which: Which) -> None:
         """Start no more handlers; calls still collect the outcomes of those that are running."""
-        log.info("Stopping: running handlers have %gs to finish", self._execution.shutdown_grace)
-        self.draining = True
-        for pass_ in self.passes.values():
+        if which is everything:
+            log.info("Stopping: running handlers have %gs to finish", self._execution.shutdown_grace)
+        self.draining = which
+        for pass_ in self._passes_of(which):
             pass_.abandon(self._execution.shutdown_grace)
 
+    def is_busy(self, which: Which) -> bool:
+        return bool(self._passes_of(which))
+
+    def resume(self, kept: Which) -> None:
+        self.draining = None
+
+    def _passes_of(self, which: Which) -> list[Pass]:
+        return [each for each in self.passes.values() if which(*each.target.key)]
+
     def abort(self) -> None:
-        self.draining = True
+        self.draining = everything
         for pass_ in self.passes.values():
             pass_.abandon(None)
             pass_.task.cancel()
@@ -214,7 +224,8 @@ class _Reconciliation:
                     correct_echoes(last, self._snapshot)
                 if self._is_stored(last.ledger.progress):
                     self._finish(last)
-        next_step = state.pass_ or (self._request.reply() if self._reconciler.draining else self._begin())
+        is_draining = (draining := self._reconciler.draining) and draining(*self._target.key)
+        next_step = state.pass_ or (self._request.reply() if is_draining else self._begin())
         return await self._join(next_step) if isinstance(next_step, Pass) else next_step
 
     def _finish(self, done: Pass) -> None:

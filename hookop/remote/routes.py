@@ -131,6 +131,8 @@ def _check_attached(body: Object, where: str) -> None:
 
 
 def _leading(state: ServerState, kind: type[T], why: str = "This replica is not reconciling.") -> T:
+    if state.replica.share.is_sharded:
+        raise HTTPException(409, "This operator runs with --shards, so only its own loops reconcile.")
     part = state.replica.find(kind)
     if part and state.replica.leading and state.context.informers.synced.is_set():
         return part

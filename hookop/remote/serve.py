@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from hookop.assembly import Context
 from hookop.children.owned import OwnedKinds
-from hookop.controller.informers import Delta
+from hookop.controller.informer import Delta
 from hookop.controller.store import Key
 from hookop.core.resources import Resource
 from hookop.logs import log

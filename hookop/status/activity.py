@@ -98,8 +98,10 @@ class Live:
         }
         self._syncs = {each.resource: frozenset(d.id for d in each.of(HandlerKind.SYNC)) for each in context.catalog}
 
-    def of(self, key: Key, uid: str, *, with_lines: bool = False, older_than: float = 0) -> Activity:
-        """`older_than` leaves out calls that have only just begun, and whatever else is about to pass."""
+    def of(self, key: Key, uid: str, *, with_lines: bool = False, older_than: float = 0) -> Activity | None:
+        """None for another replica's object. `older_than` leaves out whatever has only just begun."""
+        if not self._context.informers.share.works_on(*key):
+            return None
         calls, pass_ = tuple(self._calls(uid, with_lines, older_than)), self._reconciler.pass_of(uid)
         found = partial(
             Activity, calls, True, syncs=self._syncs[key.resource], is_syncing=uid in self._context.executor.syncing

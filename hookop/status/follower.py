@@ -224,7 +224,10 @@ class Follower:
             if shown.entry and now >= shown.recheck_at:
                 shown.feed.changes.setdefault(key, shown.entry)
             elif (live := shown.feed.inspector.live) and not shown.feed.name:
-                if (activity := live.of(key, shown.uid, older_than=_ACTIVITY_SECONDS)) == shown.activity:
+                if (
+                    not (activity := live.of(key, shown.uid, older_than=_ACTIVITY_SECONDS))
+                    or activity == shown.activity
+                ):
                     continue
                 report = activity.shown_in(ObjectReport.model_validate_json(shown.report))
                 before, shown.report, shown.activity = shown.report, report.model_dump_json().encode(), activity

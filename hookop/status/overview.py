@@ -34,6 +34,14 @@ class HandlerList(Model):
     """In the order in which they were declared."""
 
 
+class Shard(Model):
+    number: int
+    held_by: str | None
+    """The replica's host's name and a suffix. Null while none holds it, and on a replica that waits for the Lease."""
+    here: bool
+    """This replica reconciles its objects."""
+
+
 class Replica(Model):
     name: str = Field(examples=["default"])
     """The operator's `--name`."""
@@ -49,6 +57,8 @@ class Replica(Model):
     """Objects with a resume handler that has started and not finished."""
     resumed: bool
     """The first pass is done, and no resume handler is left."""
+    shards: list[Shard] = Field(default_factory=list, examples=[[]])
+    """With `--shards`, all of them."""
 
 
 @router.get("/handlers", summary="List the handlers")
@@ -62,7 +72,7 @@ async def get_operator(request: Request, state: State) -> Replica:
     """For anyone with a token of the cluster. The probes do not wait for any of this."""
     reconciler = state.replica.find(Reconciler) if state.replica.leading else None
     passed = bool(reconciler and state.context.informers.first_list.done.is_set())
-    left = reconciler.resumes_left() if reconciler else 0
+    left, share = reconciler.resumes_left() if reconciler else 0, state.replica.share
     return Replica(
         name=state.identity.name,
         version=request.app.version,
@@ -71,6 +81,10 @@ async def get_operator(request: Request, state: State) -> Replica:
         first_pass_done=passed,
         resumes_left=left,
         resumed=passed and not left,
+        shards=[
+            Shard(number=number, held_by=share.holders.get(number), here=number in share.working)
+            for number in range(share.count if share.is_sharded else 0)
+        ],
     )
 
 

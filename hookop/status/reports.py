@@ -172,6 +172,10 @@ class ObjectDetail(ObjectReport):
     """The last ten, newest first. They are kept in memory, so only the replica that reconciles has any."""
     children: list[ChildReport] | None = Field(default=None, examples=[None])
     """With `?children=true`, up to 200 of them."""
+    shard: int | None = Field(default=None, examples=[None])
+    """With `--shards`, the one that it belongs to."""
+    held_by: str | None = Field(default=None, examples=[None])
+    """The replica that holds that shard: its host's name, which is its pod's, and a suffix."""
 
 
 class WatchEvent(Model):

@@ -143,8 +143,13 @@ async def get_object(
 
 
 def detailed(server: ServerState, report: ObjectReport, children: list[ChildReport] | None) -> ObjectDetail:
-    history = server.replica.find(RunHistory)
-    return ObjectDetail(**dict(report), runs=history.of(report.uid) if history else [], children=children)
+    history, share = server.replica.find(RunHistory), server.replica.share
+    detail = ObjectDetail(**dict(report), runs=history.of(report.uid) if history else [], children=children)
+    if share.is_sharded:
+        resource = next(each.resource for each in server.context.catalog if each.resource.name == report.resource)
+        detail.shard = share.shard_of(resource, report.namespace, report.name)
+        detail.held_by = share.holders.get(detail.shard)
+    return detail
 
 
 @router.post(

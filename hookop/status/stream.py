@@ -110,6 +110,7 @@ class _Stream:
         self._word, self._namespace, self._name = word, namespace, name
         self.user = str(caller.user.get("username"))
         self._was = server.replica.assembly, server.replica.leading
+        self._shards = server.replica.share.working
         self._kinds = server.context.catalog.kinds
         self._allowed: dict[tuple[Resource, str | None], bool] = {}
 
@@ -173,6 +174,8 @@ class _Stream:
             return "The operator is stopping."
         if self._was != (self._server.replica.assembly, self._server.replica.leading):
             return "This replica has started or stopped reconciling."
+        if self._shards != self._server.replica.share.working:
+            return "This replica has taken or handed over a shard."
         if self._word is None and self._kinds != self._server.context.catalog.kinds:
             return "The operator has taken up another kind."
         return "Its time is up." if time.monotonic() >= deadline else None

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from prometheus_client.core import Metric
 
-from hookop.controller.informers import Delta, Informer, Informers, Origin
+from hookop.controller.informer import Delta, Informer, Origin
+from hookop.controller.informers import Informers
 from hookop.core.documents import Object, version_of
 from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress

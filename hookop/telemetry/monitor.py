@@ -67,6 +67,9 @@ def gauges(replica: Replica, recorder: EventRecorder) -> Iterator[Metric]:
         return
     leads = {(assembly.lease,): replica.leading}
     yield gauge("leader_election_master_status", "1 on the replica that reconciles.", ("name",), leads)
+    if (share := replica.share).is_sharded:
+        held = {(str(share.count), str(shard)): shard in share.working for shard in range(share.count)}
+        yield gauge("hookop_shard_held", "1 for each shard that this replica reconciles.", ("shards", "shard"), held)
     if arrivals := replica.find(AwaitsKinds):
         awaited = {(name,): 1 for name in arrivals.awaited}
         yield gauge("hookop_kinds_missing", "1 for each named kind that is not taken up.", ("resource",), awaited)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hookop.controller.informers import Informer
+from hookop.controller.informer import Informer, Watch
 from hookop.controller.scope import WatchScope
 from hookop.controller.store import Entry, Key
 from hookop.core.resources import Resource
@@ -19,7 +19,7 @@ def body(version, uid="first", owner=None):
 
 class Following:
     def __init__(self):
-        self.informer = Informer(None, WatchScope([MAPS]), MAPS, {})
+        self.informer = Informer(None, WatchScope([MAPS]), Watch(MAPS, {}))
         (self._reflector,) = self.informer.reflectors.values()
         self.deltas, self.events = [], []
         self.informer.on_delta(lambda delta: self.deltas.append(delta.new and delta.new.version))

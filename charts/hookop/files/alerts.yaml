@@ -1,5 +1,6 @@
 # A template. `$series` picks the release's series, and [[ ]] is left to Prometheus's own templates.
-# Only the leader reports on objects. Each query drops the pod, so that a takeover does not begin an alert anew.
+# Only the replica that reconciles an object reports on it.
+# Each query drops the pod, so that a takeover does not begin an alert anew.
 {{- $values := .Values.prometheusRule }}
 {{- $lease := include "hookop.manager" . }}
 {{- $pods := printf "-n %s -l app.kubernetes.io/instance=%s" .Release.Namespace .Release.Name }}
@@ -14,6 +15,17 @@ HookopNoLeader:
   description: >-
     No handler runs, and the other alerts are blind. Look at `kubectl get pods {{ $pods }}` and {{ $logs }}.
     If every pod is standing by, stop the holder of the Lease {{ $lease }}. If one leads, check Prometheus's targets.
+
+HookopShardNotHeld:
+  expr: >-
+    max by (shards, shard) (hookop_shard_held{$series}) == 0
+    and on (shards) max by (shards) (hookop_shard_held{$series}) == 1
+  for: {{ $values.for }}
+  severity: critical
+  summary: No replica of the operator {{ .Values.operatorName }} is reconciling shard [[ $labels.shard ]].
+  description: >-
+    No handler runs for its objects. Look at `kubectl get leases -n {{ .Release.Namespace }}` and {{ $logs }}.
+    If a replica holds it, check Prometheus's targets.
 
 HookopLoopNoLeader:
   expr: absent(leader_election_master_status{$series, name="{{ $lease }}-watch"} == 1)
@@ -34,7 +46,7 @@ HookopWatchFailing:
     watched namespaces exist, and that the RBAC rules are those of `hookop manifests`.
 
 HookopObjectsFailed:
-  expr: max by (resource, state) (hookop_objects{$series, state=~"failed|unreadable"}) > 0
+  expr: sum by (resource, state) (hookop_objects{$series, state=~"failed|unreadable"}) > 0
   for: {{ $values.for }}
   severity: warning
   summary: "[[ $value ]] [[ $labels.resource ]] are [[ $labels.state ]]."

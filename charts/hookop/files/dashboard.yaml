@@ -5,19 +5,19 @@ rows:
     type: stat
     panels:
       - title: Leaders
-        description: One, or two with separate services. With none, the panels on objects have no data.
+        description: One; two with separate services; or all that hold shards. With none, the panels on objects have no data.
         below: 1
         queries:
           leaders: sum(leader_election_master_status{$series}) or vector(0)
       - title: Objects behind
         description: Their latest spec is not handled yet.
         queries:
-          behind: sum(max by (resource) (hookop_objects_behind{$series, resource=~"$resource"}))
+          behind: sum(hookop_objects_behind{$series, resource=~"$resource"})
       - title: Failed objects
         description: Failed or unreadable. They wait for someone to act.
         above: 0
         queries:
-          failed: sum(max by (resource, state) (hookop_objects{$series, resource=~"$resource", state=~"failed|unreadable"}))
+          failed: sum(hookop_objects{$series, resource=~"$resource", state=~"failed|unreadable"})
       - title: Oldest behind
         unit: s
         queries:
@@ -35,7 +35,7 @@ rows:
     panels:
       - title: By state
         queries:
-          "{{state}}": sum by (state) (max by (resource, state) (hookop_objects{$series, resource=~"$resource"}))
+          "{{state}}": sum by (state) (hookop_objects{$series, resource=~"$resource"})
       - title: Oldest behind
         unit: s
         queries:
@@ -99,6 +99,9 @@ rows:
       - title: Leading
         queries:
           "{{pod}}": max by (pod) (leader_election_master_status{$series})
+      - title: Shards held
+        queries:
+          "{{pod}}": sum by (pod) (hookop_shard_held{$series})
       - title: CPU, cores
         queries:
           "{{pod}}": sum by (pod) (rate(process_cpu_seconds_total{$series}[$__rate_interval]))

@@ -86,6 +86,9 @@ resources: {{- toYaml .Values.resources | nindent 2 }}
 {{- if and $handlers.source $handlers.configMap }}
 {{- fail "Give handlers.source or handlers.configMap, not both" }}
 {{- end }}
+{{- if and (include "hookop.sharded" .) .Values.split.enabled }}
+{{- fail "Give shards or split.enabled, not both" }}
+{{- end }}
 {{- if and $handlers.kopf .Values.split.enabled }}
 {{- fail "Give handlers.kopf or split.enabled, not both" }}
 {{- end }}
@@ -108,6 +111,9 @@ resources: {{- toYaml .Values.resources | nindent 2 }}
 - --name={{ .Values.operatorName }}
 - --listen=:9443
 - --lease-duration={{ .Values.leaseDurationSeconds }}
+{{- if include "hookop.sharded" . }}
+- --shards={{ int .Values.shards }}
+{{- end }}
 - --log-format={{ .Values.logFormat }}
 {{- if .Values.webhook.enabled }}
 - --webhook-service={{ .Release.Namespace }}/{{ include "hookop.name" . }}:{{ .Values.service.port }}
@@ -169,3 +175,6 @@ readinessProbe:
 {{- $jobs := ternary (printf "%s|%s-watch" $name $name) $name (and .Values.split.enabled .Values.split.watch) }}
 {{- .Values.metricsSelector | default (printf "namespace=%q, job=~%q" .Release.Namespace $jobs) }}
 {{- end }}
+
+{{/* An upgrade with --reuse-values may bring no `shards`. */}}
+{{- define "hookop.sharded" }}{{ if gt (int (.Values.shards | default 1)) 1 }}true{{ end }}{{ end }}

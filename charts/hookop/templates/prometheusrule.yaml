@@ -9,6 +9,7 @@
 {{- if not (and .Values.replicas .Values.split.enabled .Values.split.watch) }}
 {{- $disabled = append $disabled "HookopLoopNoLeader" }}
 {{- end }}
+{{- if not (include "hookop.sharded" .) }}{{ $disabled = append $disabled "HookopShardNotHeld" }}{{ end }}
 {{- if not .Values.replicas }}{{ $disabled = append $disabled "HookopNoLeader" }}{{ end -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

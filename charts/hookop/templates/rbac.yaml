@@ -31,7 +31,15 @@ rules: {{- toYaml $rules | nindent 2 }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ $manager }}{{ if .Values.split.enabled }}, {{ $manager }}-watch{{ end }}]
+  # Sharded replicas patch it, also during an upgrade that ends the sharding.
+  verbs: [get, update, patch]
+{{- if include "hookop.sharded" . }}
+# Of every possible shard, since replicas with another number go on during an upgrade.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ range until 256 }}{{ if . }}, {{ end }}{{ $manager }}.shard-{{ . }}{{ end }}]
   verbs: [get, update]
+{{- end }}
 {{- if eq .Values.tls.source "generated" }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "hookop.tlsSecret" . }}], verbs: [get, update]}
 {{- end }}

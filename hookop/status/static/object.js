@@ -38,12 +38,16 @@ function body(watch, key, object, isGone) {
   // A daemon's line is rarely the one that is wanted.
   const calls = object.calls.toSorted((a, b) => (a.on === "daemon") - (b.on === "daemon"));
   const runs = object.runs?.map(run);
-  const noRuns = object.live ? "None since this replica began to reconcile." : "Only the leader has them.";
+  const isSharded = Number.isInteger(object.shard);
+  const holder = isSharded ? "the replica that holds its shard" : "the leader";
+  const shard = isSharded && `Its shard, ${object.shard}, is held by ${object.heldBy ?? "no replica"}.`;
+  const noRuns = object.live ? "None since this replica began to reconcile." : `Only ${holder} has them.`;
   return [
     outcomeOf(key),
     isGone && element("p.note", { "data-key": "gone" }, "It has been deleted. This is how it last was."),
     watch.limitation && element("p.note", { "data-key": "limitation" }, LACKS, watch.limitation),
     element("div.summary", {}, errorOf(object), explanation && element("p", {}, explanation)),
+    shard && !isGone && element("p.quiet", { "data-key": "shard" }, shard),
     section("Not checked", object.unchecked.map((text) => element("li.unchecked", {}, text))),
     !isGone && section("Running", calls.map(call)),
     section("Handlers", object.handlers.map((each) => handler(key, each, isGone))),

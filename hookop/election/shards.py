@@ -1,0 +1,130 @@
+"""A member's part in dealing out the shards, each of which has a Lease.
+
+A shard's Lease is written only when it changes hands. It is held for as long as its holder is a member, so a replica
+renews one annotation however many shards it has.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from hookop.controller.share import Share
+from hookop.core.documents import Object, lookup
+from hookop.core.resources import LEASES
+from hookop.core.shards import deal, quotas
+from hookop.election.lease import LOOK, RENEWAL, lost_race, micro_time
+from hookop.election.members import Membership
+from hookop.election.tenure import Tenure
+from hookop.kube.client import Client
+from hookop.kube.errors import ApiError, KubeError
+from hookop.logs import log
+from hookop.tasks import alongside
+
+
+def lease_of(lease: str, shard: int) -> str:
+    return f"{lease}.shard-{shard}"
+
+
+class ShardElector(Membership):
+    def __init__(self, client: Client, name: str, duration: float, tenure: Tenure, share: Share) -> None:
+        super().__init__(client, name, duration, tenure, share.count)
+        self._share = share
+        self._given: set[int] = set()
+        """Held, and passed on to the operator."""
+        self._fresh: set[int] = set()
+        """Held, and not passed on until the other members can see it."""
+        self._unsure: set[int] = set()
+        """Claimed with no answer. Only another write settles that, as the first may yet land."""
+
+    async def hold(self) -> str:
+        async with alongside(self._keep_even()):
+            return await super().hold()
+
+    async def release(self) -> None:
+        with contextlib.suppress(KubeError):  # leaving frees them too
+            await self._release(self._given | self._fresh | self._unsure)
+        await super().release()
+
+    async def _keep_even(self) -> None:
+        said = None
+        # Replicas that start together should not all get their shards from the first.
+        await asyncio.sleep(self._duration * RENEWAL * 1.5 * self.is_founder)
+        await self._look_if(self.is_founder)
+        while not self.is_out:
+            try:
+                await self._even_out()
+                said = None
+            except KubeError as error:
+                if str(error) != said:
+                    log.warning("Cannot deal out the shards: %s", said := str(error))
+            await asyncio.sleep(self._duration * LOOK)
+
+    async def _look_if(self, is_due: bool) -> None:
+        with contextlib.suppress(KubeError):
+            if is_due:
+                await self.refresh()
+
+    async def _even_out(self) -> None:
+        share = self._share
+        await self.remove_the_silent()
+        await self._release(self._given - share.held)
+        quota, dealt = self._deal()
+        try:
+            await self._claim_all({*self._unsure, *dealt})
+        finally:
+            if await self.announce(tuple(sorted(self._given | self._fresh)), leaving=share.closing):
+                share.update(self._deal()[0], self._fresh)
+                self._given, self._fresh = self._given | self._fresh, set()
+            share.holders = {shard: each.holder for each in self.members for shard in each.shards}
+        await self._look_if(len(self._given) < quota)  # for the others to let go
+
+    def _deal(self) -> tuple[int, list[int]]:
+        """This replica's quota, and the shards that it should claim."""
+        held = {each.holder: each.shards for each in self.members} | {self.holder: (*self._given, *self._fresh)}
+        due = quotas(self._share.count, [each.holder for each in self.members if not each.leaving])
+        if self._share.closing or self.holder not in due:
+            return len(held[self.holder]), []
+        return due[self.holder], deal(self._share.count, held, due)[self.holder]
+
+    async def _claim_all(self, shards: Iterable[int]) -> None:
+        found = {shard: await self._leases.find(lease_of(self._name, shard)) or {} for shard in shards}
+        if any(_holder(lease) for lease in found.values()):
+            await self.refresh()  # after the Leases were read, or a holder that has just joined would look gone
+        others = {each.holder for each in self.members} - {self.holder}
+        for shard, lease in found.items():
+            if _holder(lease) not in others:
+                self._unsure.add(shard)
+                if not await self._set_holder(shard, lease, self.holder):
+                    continue
+                self._fresh.add(shard)
+            self._unsure.discard(shard)
+
+    async def _release(self, shards: Iterable[int]) -> None:
+        for shard in shards:
+            lease = await self._leases.find(lease_of(self._name, shard)) or {}
+            if _holder(lease) != self.holder or await self._set_holder(shard, lease, ""):
+                self._given.discard(shard)
+
+    async def _set_holder(self, shard: int, lease: Object, holder: str) -> bool:
+        """False if the Lease is no longer as it was read."""
+        spec: Object = (lease.get("spec") or {}) | {"holderIdentity": holder}
+        if holder:
+            spec |= {"acquireTime": micro_time(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        try:
+            await self._leases.write(lease_of(self._name, shard), lease.get("metadata") or self._owned(), spec)
+        except ApiError as error:
+            if not lost_race(error):
+                raise
+            return False
+        return True
+
+    def _owned(self) -> Object:
+        """The metadata of a Lease that goes when the operator's own does, as at an uninstall."""
+        uid = lookup(self._seen, ("metadata", "uid"))
+        owner = {"apiVersion": LEASES.api_version, "kind": "Lease", "name": self._name, "uid": uid}
+        return {"ownerReferences": [owner]} if uid else {}
+
+
+def _holder(lease: Object) -> str | None:
+    holder: str | None = (lease.get("spec") or {}).get("holderIdentity")
+    return holder
