@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SEED ?= 1
+EDITS ?= 10000
 VENV := .venv
 BIN := $(VENV)/bin
 IMAGE_PYTHON := $(shell sed -n 's/^ARG PYTHON_VERSION=//p' Dockerfile)
@@ -44,7 +45,8 @@ verify: $(VENV)/.installed
 	$(BIN)/python -m tests.promise.verify
 
 chaos: $(VENV)/.installed
-	$(BIN)/python -m tests.chaos.storm --objects 500 --edits 10000 --seed $(SEED)
+	$(BIN)/python -m tests.chaos.storm --objects 500 --edits $(EDITS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos.storm --objects 500 --edits $(EDITS) --seed $(SEED) --shards 8 --faults 24
 	REFUSAL_SECONDS=65 $(BIN)/pytest -n 2 tests/faults -k every_write_is_refused
 
 bench: $(VENV)/.installed

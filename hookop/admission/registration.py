@@ -60,6 +60,7 @@ class Registration(Part):
         withdraws: bool,
     ) -> None:
         self._client, self._https, self._leads, self._also = context.client, server, False, also
+        self._share = context.informers.share
         self._withdraws, self._withdrawn, self._writing = withdraws, False, asyncio.Lock()
         endpoint = Endpoint(options.webhook_url or server.url, options.service, server.bundle.trusted)
         # An operator outside the cluster has no namespace to be locked out of: its kubeconfig's is only a default.
@@ -138,7 +139,7 @@ class Registration(Part):
     async def _keep_right(self) -> None:
         async with self._writing:
             if not self._withdrawn:
-                await self._ensure(whole=self._leads, starting=False)
+                await self._ensure(whole=self._leads and self._share.has_first, starting=False)
 
     async def _ensure(self, *, whole: bool, starting: bool, bare_probe: bool = False) -> list[Object]:
         while True:

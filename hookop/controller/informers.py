@@ -42,7 +42,7 @@ class Informers(Part):
     """All of an operator's. Those that parts ask for as they are made start together, and later ones at once.
 
     Its mappings are replaced and not changed, as other threads read them. With shards, the stores of handled kinds
-    and of children hold only this replica's objects, and what must be read whole gets a second informer.
+    and of children hold only this replica's objects, and what must be read whole gets a second store.
     """
 
     def __init__(
@@ -128,7 +128,8 @@ class Informers(Part):
         """Return when these have listed, or at once on a standby. `gaining` makes them known."""
         known, watches = self._all | self._staged, [each for watch in watches for each in self._needed_for(watch)]
         new = {each.key: each for each in watches if each.key not in known}
-        self._staged |= {key: self._new(watch) for key, watch in new.items()}
+        for key, watch in new.items():
+            self._staged = self._staged | {key: self._new(watch)}
         for watch in watches if self._tasks else ():
             await (self._all | self._staged)[watch.key].has_listed()
 
@@ -160,6 +161,9 @@ class Informers(Part):
 
         if watch.split is Split.WHOLE:
             informer = Informer(self.client, self.scope, watch)
+            parts = (each for split in self._shards for each in self._sharded(split) if each.watch.whole == watch)
+            if any(each.feed(informer) for each in parts):
+                return informer
         else:
             informer = ShardedInformer(self.client, self.scope, watch, shard_of, self._shards[watch.split])
         self._start(informer)
@@ -167,7 +171,7 @@ class Informers(Part):
 
     def _start(self, informer: Informer) -> None:
         if self._tasks:
-            for reflector in informer.reflectors.values():
+            for reflector in _own_reflectors(informer):
                 self._tasks.create_task(reflector.run())
 
     def watch_as(self, other: "Informers", *, only_handled: bool) -> None:
@@ -184,7 +188,7 @@ class Informers(Part):
 
     @property
     def reflectors(self) -> list[Reflector]:
-        return [reflector for informer in self._all.values() for reflector in informer.reflectors.values()]
+        return [reflector for informer in self._all.values() for reflector in _own_reflectors(informer)]
 
     def stores(self) -> dict[Resource, Store]:
         """Of the kinds that have handlers. None on a standby, whose empty stores would read as an empty cluster."""
@@ -225,6 +229,10 @@ class Informers(Part):
                 await asyncio.Event().wait()  # for later watches
             finally:
                 self._tasks = None
+
+
+def _own_reflectors(informer: Informer) -> list[Reflector]:
+    return [each for each in informer.reflectors.values() if each.handler is informer]
 
 
 class FirstList:

@@ -9,6 +9,7 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from hookop.controller.informer import Informer, Origin, Split, Watch
+from hookop.controller.narrowed import NarrowedReflector
 from hookop.controller.reflector import Reflector, number
 from hookop.controller.scope import WatchScope
 from hookop.controller.store import Entry, Key
@@ -48,8 +49,8 @@ class _Feed:
     shards: frozenset[int]
     arriving: frozenset[int] = frozenset()
     """Those that are being listed."""
-    heard: list[tuple[str, Entry]] = field(default_factory=list)
-    """Their events meanwhile."""
+    heard: dict[Key, tuple[int, Entry | None]] = field(default_factory=dict)
+    """The last that the watch has said of each object meanwhile. None: it is not in those shards, or is gone."""
     floors: dict[int, int] = field(default_factory=dict)
     """The version of each gained shard's list. The watch may be behind it."""
 
@@ -67,9 +68,40 @@ class ShardedInformer(Informer):
     ) -> None:
         super().__init__(client, scope, watch)
         self._covers, self._shard_of, self._may_move = scope.covers, shard_of, watch.split is Split.BY_PARENT
+        self._whole: Informer | None = None
         self._feeds = {reflector: _Feed(shards) for reflector in self.reflectors.values()}
         for reflector, feed in self._feeds.items():
             reflector.wanted, reflector.decode = partial(self._wanted, feed), partial(self._decode, feed)
+
+    def feed(self, whole: Informer) -> bool:
+        """Have an informer of all shards live off this one's watch, if that has not begun.
+
+        So an index holds a change by the time that a handler runs for it, as without shards.
+        """
+        if any(reflector.active_at for reflector in self._feeds):
+            return False
+        self._whole, whole.reflectors, whole.skipped = whole, self.reflectors, self.skipped
+        for reflector in self._feeds:
+            reflector.wanted, reflector.decode = self._covers, decode
+            if isinstance(reflector, NarrowedReflector):
+                reflector.store = whole.store
+        return True
+
+    def agrees(self, reflector: Reflector, versions: Mapping[Key, int]) -> bool:
+        return self._whole.agrees(reflector, versions) if self._whole else super().agrees(reflector, versions)
+
+    def skip(self, reflector: Reflector) -> bool:
+        return self._whole.skip(reflector) if self._whole else super().skip(reflector)
+
+    def written(self, body: Object, based_on: Entry | None = None) -> None:
+        if self._whole:
+            self._whole.written(body, based_on)
+        super().written(body, based_on)
+
+    def deleted(self, body: Object) -> None:
+        if self._whole:
+            self._whole.deleted(body)
+        super().deleted(body)
 
     def begin_with(self, shards: frozenset[int]) -> None:
         """Before the first list."""
@@ -99,18 +131,26 @@ class ShardedInformer(Informer):
                 self._announce(key, "LEFT", entry)
 
     def listed(self, reflector: Reflector, entries: Mapping[Key, Entry], *, rewound: bool = False) -> None:
+        if self._whole:
+            self._whole.listed(reflector, entries, rewound=rewound)
         feed = self._feeds[reflector]
         feed.floors, kept = {}, feed.shards | {None}  # some may have been dropped during the list
         own = {key: entry for key, entry in entries.items() if self._shard_at(key, entry) in kept}
         super().listed(reflector, own, rewound=rewound)
 
     def changed(self, event_type: str, body: Object) -> None:
+        if self._whole:
+            self._whole.changed(event_type, body)
+        self._sift(event_type, body)
+
+    def _sift(self, event_type: str, body: Object) -> None:
         key, shard, version = Key.of(self.resource, body), self._shard_of(body), version_of(body)
         feed, known = self._feeds[self._reflector_of(key)], self.store.get(key)
         is_own = shard is None or shard in feed.shards
-        if feed.arriving and not is_own:
-            feed.heard.append((event_type, Entry.of(body)))
-        elif feed.floors and 0 < version <= _heard_up_to(feed, shard, known):
+        if shard in feed.arriving or (feed.arriving and self._may_move):
+            arrives = shard in feed.arriving and event_type not in ("DELETED", "LEFT")
+            feed.heard[key] = version, Entry.of(body) if arrives else None
+        if feed.floors and 0 < version <= _heard_up_to(feed, shard, known):
             return
         if is_own:
             super().changed(event_type, body)
@@ -127,14 +167,13 @@ class ShardedInformer(Informer):
                 raise
             entries, version = {}, ""
         finally:
-            heard, feed.arriving, feed.heard = feed.heard, frozenset(), []
+            heard, feed.arriving, feed.heard = feed.heard, frozenset(), {}
         feed.shards |= new
         feed.floors |= dict.fromkeys(new, number(version))
-        for key, entry in entries.items():
-            if self._take(key, entry, Origin.FIRST_LIST):
+        later = {key: entry for key, (at, entry) in heard.items() if not 0 < at <= number(version)}
+        for key, entry in (entries | later).items():
+            if entry and self._take(key, entry, Origin.FIRST_LIST):
                 self._announce(key, None, entry)
-        for event_type, entry in heard:
-            self.changed(event_type, entry.body)
 
     def _wanted(self, feed: _Feed, body: Object) -> bool:
         shard = self._shard_of(body)

@@ -30,6 +30,11 @@ class Share:
     def is_sharded(self) -> bool:
         return self.count > 1
 
+    @property
+    def has_first(self) -> bool:
+        """The holder of shard 0 does what only one replica should."""
+        return not self.is_sharded or 0 in self.working
+
     def shard_of(self, resource: Resource, namespace: str | None, name: str) -> int:
         return shard_of(resource, namespace, name, self.count)
 

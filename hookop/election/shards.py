@@ -6,6 +6,7 @@ renews one annotation however many shards it has.
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Iterable
 
 from hookop.controller.share import Share
@@ -19,6 +20,8 @@ from hookop.kube.client import Client
 from hookop.kube.errors import ApiError, KubeError
 from hookop.logs import log
 from hookop.tasks import alongside
+
+_LOOKS_BETWEEN_REPAIRS = 30
 
 
 def lease_of(lease: str, shard: int) -> str:
@@ -50,9 +53,11 @@ class ShardElector(Membership):
         # Replicas that start together should not all get their shards from the first.
         await asyncio.sleep(self._duration * RENEWAL * 1.5 * self.is_founder)
         await self._look_if(self.is_founder)
-        while not self.is_out:
+        for turn in itertools.takewhile(lambda _: not self.is_out, itertools.count(1)):
             try:
                 await self._even_out()
+                if turn % _LOOKS_BETWEEN_REPAIRS == 0:
+                    await self._make_deleted_again()
                 said = None
             except KubeError as error:
                 if str(error) != said:
@@ -104,6 +109,12 @@ class ShardElector(Membership):
             lease = await self._leases.find(lease_of(self._name, shard)) or {}
             if _holder(lease) != self.holder or await self._set_holder(shard, lease, ""):
                 self._given.discard(shard)
+
+    async def _make_deleted_again(self) -> None:
+        """Meanwhile no other member claims such a shard, as this one's annotation lists it."""
+        for shard in self._given:
+            if await self._leases.find(lease_of(self._name, shard)) is None:
+                await self._set_holder(shard, {}, self.holder)
 
     async def _set_holder(self, shard: int, lease: Object, holder: str) -> bool:
         """False if the Lease is no longer as it was read."""

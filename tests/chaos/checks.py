@@ -223,8 +223,24 @@ def skipped_cleanups(journal, gone):
     return [name for name, entries in by_object(attempts(journal)).items() if name in gone and not cleaned(entries)]
 
 
-def overlaps(journal):
-    """Two handlers at once on one object, or a process that runs one after its successor has."""
+def overlaps(journal, shard_of=None):
+    """Two handlers at once on one object, or a process that runs one after its successor has.
+
+    A shard can come back to a process, so there it is a handler that ends after another process has started one.
+    """
+    overlapped = [entry for entry in journal if entry["event"] == "overlapped"]
+    if shard_of:
+        return overlapped + _shared_shards(attempts(journal), shard_of)
     turns = [next(turn) for _, turn in itertools.groupby(attempts(journal), lambda entry: entry["pid"])]
     returns = [turn for place, turn in enumerate(turns) if any(each["pid"] == turn["pid"] for each in turns[:place])]
-    return [entry for entry in journal if entry["event"] == "overlapped"] + returns
+    return overlapped + returns
+
+
+def _shared_shards(entries, shard_of):
+    last_to_start, found = {}, []
+    for entry in entries:
+        if entry["event"] == "started":
+            last_to_start[shard_of(entry["name"])] = entry["pid"]
+        elif last_to_start.get(shard_of(entry["name"]), entry["pid"]) != entry["pid"]:
+            found.append(entry)
+    return found

@@ -13,7 +13,8 @@ class HalfWay:
     """From now on, `login` ends for half of so many objects and hangs for the rest."""
 
     def __init__(self, storm, title, objects):
-        self._storm, self._title, self._half = storm, title, objects // 2
+        # Each process counts for itself.
+        self._storm, self._title, self._half = storm, title, objects // (2 if storm.shards == 1 else 6)
         self._since, self._file = len(storm.journal()), storm.folder / "hang"
         draft = storm.folder / "hang.draft"
         draft.write_text(json.dumps({"scene": title, "after": self._half}))
@@ -26,7 +27,7 @@ class HalfWay:
     def let_go(self):
         self._file.unlink()
 
-    def kill(self, *others):
+    def kill(self, *others, leader=None):
         """The leader, once it has come that far, and the `others` before it."""
         storm = self._storm
 
@@ -35,7 +36,7 @@ class HalfWay:
             return events["started"] > events["succeeded"] + events["failed"] >= self._half
 
         storm.wait(reached, "half of the logins")
-        leader = storm.leader()
+        leader = leader or storm.leader()
         for replica in (*others, leader):
             replica.process.kill()
         self.let_go()
@@ -44,8 +45,9 @@ class HalfWay:
         storm.faults[f"{self._title}: logins done at the kill"] = last["succeeded"]
         storm.faults[f"{self._title}: logins cut short"] = last["started"]
         # Its holder is dead, and the storm's other kills wait for it to run out.
-        for lease in storm.cluster.list("leases"):
-            storm.cluster.patch("leases", lease["metadata"]["name"], spec={"holderIdentity": ""})
+        if storm.shards == 1 or others:
+            for lease in storm.cluster.list("leases"):
+                storm.cluster.patch("leases", lease["metadata"]["name"], spec={"holderIdentity": ""})
 
     def _entries(self):
         return [entry for entry in self._storm.journal(self._since) if entry["work"] == "login"]
@@ -53,21 +55,26 @@ class HalfWay:
 
 def pause_in_a_pass(storm):
     """The first handler ends when the pause has come, so the others have to wait for the unpause."""
-    users, leader, names = storm.users, storm.leader(), storm.users.names[:5]
-    half_way, heard = HalfWay(storm, "a pause", 0), leader.process.log.count("Paused: ")
+
+    def pauses_heard():
+        return sum(replica.process.log.count("Paused: ") for replica in storm.replicas)
+
+    storm.leader()
+    users, names = storm.users, storm.users.names[:5]
+    half_way, heard = HalfWay(storm, "a pause", 0), pauses_heard()
     for name in names:
         users.edit(name, {"a": (storm.cluster.get("widgets", name)["spec"]["a"] + 1) % len(SECRETS)})
     storm.wait(lambda: half_way.logins()["started"] == len(names), "the logins to start")
     for name in names:
         users.pause(name, storm.reader.ask)
-    storm.wait(lambda: leader.process.log.count("Paused: ") >= heard + len(names), "the pauses to come")
+    storm.wait(lambda: pauses_heard() >= heard + len(names), "the pauses to come")
     half_way.let_go()
     storm.wait(lambda: not half_way.logins()["started"], "the logins to end")
     storm.unpause_everything()
 
 
 def take_a_secret_back(storm):
-    """It goes A → B → A around a kill of both replicas. The other Secrets are rotated while neither runs."""
+    """It goes A → B → A around a kill of all replicas. The other Secrets are rotated while none runs."""
     users = storm.users
     [(secret, readers)] = Counter(secret_of(body["spec"]) for body in storm.cluster.list("widgets")).most_common(1)
     half_way = HalfWay(storm, "a Secret taken back", readers)
@@ -94,4 +101,16 @@ def interrupt_a_revision(storm, *, take_back):
     half_way.kill()
 
 
+def interrupt_a_rollout(storm):
+    """One replica has the new revision, and is killed half-way. Its shards go back to the old release."""
+    old = storm.release
+    storm.begin_rollout(next(n for n in range(len(RELEASES)) if REVISIONS[(old + n) % len(RELEASES)] != REVISIONS[old]))
+    half_way = HalfWay(storm, "a rollout taken back", len(storm.users.names) // 2)
+    (updated := storm.leader()).process.stop()
+    storm.wait(lambda: updated.shards, "the new release to hold shards")
+    storm.release = old
+    half_way.kill(leader=updated)
+
+
+WITH_SHARDS = (pause_in_a_pass, take_a_secret_back, interrupt_a_rollout)
 ALL = (pause_in_a_pass, take_a_secret_back, *(partial(interrupt_a_revision, take_back=each) for each in (True, False)))

@@ -1,4 +1,4 @@
-"""`make chaos`: edits, rotations, pauses and rollbacks through two replicas, while releases change and all else fails.
+"""`make chaos`: edits, rotations, pauses and rollbacks through replicas, while releases change and all else fails.
 
 The seed fixes the edits and the order of the faults; where each fault strikes depends on timing.
 """
@@ -6,70 +6,44 @@ The seed fixes the edits and the order of the faults; where each fault strikes d
 import argparse
 import contextlib
 import json
-import os
 import random
+import re
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
+from hookop.core.shards import shard_of
 from hookop.errors import RequestError
 from hookop.kube.errors import KubeError
-from hookop.local.processes import free_port
 from hookop.testing import Cluster, ControlPlane, wait_until
 from tests.chaos import checks, scenes
 from tests.chaos.reader import Reader, ids_in, revision_in
 from tests.chaos.releases import GRANTS_AT_ONCE, RELEASES, REVISIONS, on_change
+from tests.chaos.replicas import Replica
 from tests.chaos.users import BY_A_USER, CLIENTS, PATIENCE, Users
 from tests.support import audit
 from tests.support.crds import crd
-from tests.support.processes import Hookop
 from tests.support.proxy import Proxy
+from tests.support.shards import WIDGETS
 
 RESTARTS = ("kill the leader", "stop the leader")
 FAULTS = (*RESTARTS, "cut connections", "cut off the webhook", "restart the API server", "stall connections")
-LEASE_SECONDS = 6
-ROOT = Path(__file__).parents[2]
-
-
-class Replica:
-    """One of two, started again whenever it ends, as a Deployment would."""
-
-    def __init__(self, folder, plane, stack):
-        self.address = f"127.0.0.1:{free_port()}"
-        self.proxy = stack.enter_context(Proxy(plane.url))
-        self._folder, self.process, self.release, self.starts = folder, None, None, 0
-        self._kubeconfig = plane.write_kubeconfig(
-            folder / self.address[-5:], {"token": plane.token}, server=self.proxy.url
-        )
-        stack.callback(lambda: self.process and self.process.kill())
-
-    def keep_running(self, webhook_url, seed, release):
-        if self.process is None or self.process.process.poll() is not None:
-            self.starts, self.release = self.starts + 1, release
-            flags = ["--kubeconfig", self._kubeconfig, "--listen", self.address, "--webhook-url", webhook_url]
-            self.process = Hookop(
-                self._folder / f"{self.address[-5:]}-{self.starts}.log",
-                *("run", Path(__file__).with_name("handlers.py"), *flags, "--lease-duration", LEASE_SECONDS),
-                env={
-                    "PYTHONPATH": os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))),
-                    "CHAOS_FOLDER": str(self._folder),
-                    "CHAOS_SEED": f"{seed}-{self.starts}",
-                    "CHAOS_RELEASE": json.dumps([release, RELEASES[release]]),
-                },
-            )
-
-    @property
-    def leads(self):
-        return self.process.process.poll() is None and "Leading: " in self.process.log
+DEFAULTS = {"objects": 500, "edits": 10_000, "faults": 18, "seed": 1, "quiet-seconds": 10, "shards": 1}
 
 
 class Storm:
-    def __init__(self, folder, plane, cluster, stack, objects, seed):
+    """Two replicas, of which one leads."""
+
+    FAULTS, SCENES = FAULTS, scenes.ALL
+
+    def __init__(self, folder, plane, cluster, stack, objects, seed, replicas=2, shards=1):
         self.folder, self.plane, self.cluster, self.seed = folder, plane, cluster, seed
-        self.replicas = [Replica(folder, plane, stack) for _ in range(2)]
+        self.replicas = [Replica(folder, plane, stack, shards) for _ in range(replicas)]
+        self.shards = shards
         self.service = stack.enter_context(Proxy(*(f"https://{replica.address}" for replica in self.replicas)))
         self.users = Users(cluster, objects)
         self.reader = Reader(plane.kubeconfig, self.users)
@@ -86,6 +60,9 @@ class Storm:
 
     def leader(self):
         return self.wait(lambda: next((replica for replica in self.replicas if replica.leads), None), "a leader")
+
+    def wait_for_a_first_pass(self):
+        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
 
     def begin_rollout(self, steps=1):
         """The standby gets a later release, and leads with it after the leader's restart."""
@@ -129,7 +106,7 @@ class Storm:
     def edit_through_faults(self, edits, faults):
         """The users go on all the while. A fault strikes in each share of their acts, once there is a leader again."""
         acts = self.users.plan(edits, self.chance, self.reader.ask)
-        order = [fault for _ in range(faults) for fault in self.chance.sample(FAULTS, len(FAULTS))][:faults]
+        order = [fault for _ in range(faults) for fault in self.chance.sample(self.FAULTS, len(self.FAULTS))][:faults]
         share = -(-len(acts) // (faults + 1))
         with ThreadPoolExecutor(CLIENTS) as clients:
             for number, fault in enumerate([*order, None]):
@@ -183,7 +160,7 @@ class Storm:
         """The writes and runs that a restart over converged objects causes."""
         log, runs = audit.Audit(self.folder / "audit.log", "default"), len(checks.attempts(self.journal()))
         self.strike(how)
-        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
+        self.wait_for_a_first_pass()
         time.sleep(seconds)
         return log.writes("widgets") + log.writes("configmaps") + checks.attempts(self.journal())[runs:]
 
@@ -206,7 +183,7 @@ class Storm:
         self.strike("kill the leader")
         for name in second:
             self.users.delete(name)
-        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
+        self.wait_for_a_first_pass()
         self.unpause_everything()
         with contextlib.suppress(TimeoutError):
             self.wait(lambda: not self.cluster.list("widgets"), "every object to go")
@@ -227,6 +204,64 @@ class Storm:
         ]
 
 
+class ShardedStorm(Storm):
+    """Up to three replicas, which come and go. Its `leader` is any that holds shards, and releases work side by side."""
+
+    FAULTS, SCENES = (*FAULTS, "scale down", "scale up"), scenes.WITH_SHARDS
+
+    def __init__(self, *arguments, shards):
+        super().__init__(*arguments, replicas=3, shards=shards)
+
+    def leader(self):
+        return self.wait(lambda: (held := [r for r in self.replicas if r.shards]) and random.choice(held), "a holder")
+
+    def wait_for_a_first_pass(self):
+        def is_even():
+            shares = [each.shards for each in self.replicas if each.is_wanted]
+            is_whole = sorted(shard for share in shares for shard in share) == list(range(self.shards))
+            ready = all("Ready: " in each.process.log for each in self.replicas if each.is_wanted)
+            return is_whole and ready and max(map(len, shares)) - min(map(len, shares)) <= 1
+
+        self.wait(is_even, "even shares")
+
+    def begin_rollout(self, steps=1):
+        """Each replica gets it at its next restart."""
+        self.release = (self.release + steps) % len(RELEASES)
+        self.faults["new releases"] += 1
+
+    def strike(self, fault):
+        if not fault.startswith("scale"):
+            return super().strike(fault)
+        self.faults[fault] += 1
+        self.scale(random.choice((1, 2)))
+        if fault == "scale up":
+            self.scale(len(self.replicas))
+        return None
+
+    def scale(self, count):
+        """Returns when the shards have moved, while the users go on."""
+        for place, replica in enumerate(sorted(self.replicas, key=lambda r: (not r.is_wanted, random.random()))):
+            replica.is_wanted = place < count
+            if replica.lives and not replica.is_wanted:
+                replica.process.process.terminate()
+        self.wait(lambda: not any(r.lives and not r.is_wanted for r in self.replicas), "replicas to stop")
+        self.wait_for_a_first_pass()
+
+    def finish_rollout(self):
+        self.scale(len(self.replicas))
+        for replica in self.replicas:
+            if replica.release != self.release:
+                replica.process.stop()
+                self.wait_for_a_first_pass()
+
+    def settle(self):
+        self.finish_rollout()
+        return super().settle()
+
+    def shard_of(self, name):
+        return shard_of(WIDGETS, "default", name, self.shards)
+
+
 @contextlib.contextmanager
 def cut(proxy):
     proxy.cut()
@@ -236,14 +271,15 @@ def cut(proxy):
         proxy.restore()
 
 
-def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill the leader"):
+def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill the leader", shards=1):
     """The violations of each kind, and figures that show how much happened."""
     (folder / "locks").mkdir()
     with contextlib.ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(controllers=(), api_server_flags=audit.flags(folder / "audit.log")))
         cluster = stack.enter_context(Cluster(plane.kubeconfig))
         cluster.apply(crd("Widget"))
-        storm, began = Storm(folder, plane, cluster, stack, objects, seed), time.monotonic()
+        kind = partial(ShardedStorm, shards=shards) if shards > 1 else Storm
+        storm, began = kind(folder, plane, cluster, stack, objects, seed), time.monotonic()
         users, reader = storm.users, storm.reader
         storm.leader()
         with reader:
@@ -252,7 +288,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             storm.strike("cut off the webhook")  # with no edit after it to hide what a rollback has lost
             storm.unpause_everything()
             violations = storm.settle()
-            for scene in scenes.ALL:
+            for scene in storm.SCENES:
                 scene(storm)
                 for kind, found in storm.settle().items():  # before the next runs `login` again
                     violations[kind] += found
@@ -266,12 +302,13 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             "starts in a pause": checks.starts_in_a_pause(journal, users.pauses),
             "starts over the limit": checks.starts_over_the_limit(journal),
             "children deleted by mistake": checks.mistaken_deletions(journal, pruned),
-            "overlapping passes": checks.overlaps(journal),
+            "overlapping passes": checks.overlaps(journal, storm.shard_of if shards > 1 else None),
             "objects gone without cleanup": checks.skipped_cleanups(journal, gone),
         }
         successes = [
             (e["name"], e["work"], e["seq"], str(e["value"]), e["result"]) for e in journal if e["event"] == "succeeded"
         ]
+        logs = "".join(path.read_text() for path in folder.glob("*-*.log"))
         ends = [entry for entry in journal if entry["event"] in ("succeeded", "failed")]
         return violations, {
             **storm.faults,
@@ -286,6 +323,10 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             "verdicts": reader.asked,
             'verdicts that said "converged"': len(reader.samples),
             "of them checked with their children": sum(sample.children is not None for sample in reader.samples),
+            "shards taken, and handed over to even out": tuple(
+                sum(len(numbers.split(",")) for numbers in re.findall(rf"{verb} shards? ([\d, ]+) of", logs))
+                for verb in ("[Tt]ook", "Handed over")
+            ),
             "processes started": sum(replica.starts for replica in storm.replicas),
             "releases that ran handlers": len({entry["release"] for entry in checks.attempts(journal)}),
             "attempts": sum(entry["event"] == "started" for entry in journal),
@@ -297,14 +338,14 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"objects": 500, "edits": 10_000, "faults": 18, "seed": 1, "quiet-seconds": 10}.items():
+    for name, default in DEFAULTS.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     folder = Path(tempfile.mkdtemp(prefix="hookop-chaos-"))
     print(f"Logs, the journal and any violations are in {folder}", flush=True)
     violations, figures = run(folder, **vars(parser.parse_args()))
     (folder / "violations.json").write_text(json.dumps(violations, indent=2, default=sorted))
     for name, value in (figures | {name: len(found) for name, found in violations.items()}).items():
-        print(f"{name:<56}{value:>8}")
+        print(f"{name:<56}{value!s:>10}")
     raise SystemExit(any(violations.values()))
 
 

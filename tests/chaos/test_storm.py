@@ -19,3 +19,14 @@ def test_a_short_storm_leaves_nothing_behind(tmp_path):
     for scene in ("a Secret taken back", "a revision taken back", "a revision carried on"):
         assert figures[f"{scene}: logins done at the kill"]
         assert figures[f"{scene}: logins cut short"]
+
+
+@pytest.mark.timeout(600)
+def test_nor_does_one_with_three_replicas_and_eight_shards(tmp_path):
+    quiet = {"quiet_seconds": 1, "quiet_restart": "stop the leader"}
+    violations, figures = storm.run(tmp_path, objects=32, edits=300, faults=8, seed=2, shards=8, **quiet)
+    assert violations == {name: [] for name in violations}
+    assert all(figures[fault] for fault in storm.ShardedStorm.FAULTS)
+    assert all(figures["shards taken, and handed over to even out"])
+    assert figures["attempts that ended in a pause"]
+    assert figures["a rollout taken back: logins cut short"]

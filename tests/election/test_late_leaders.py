@@ -119,7 +119,7 @@ def test_a_run_that_was_stored_before_the_loss_was_noticed_is_asked_for_too(
         return await renew(self)
 
     monkeypatch.setattr(LeaderElector, "_renew", held)
-    monkeypatch.setattr("hookop.election.lease._RENEWAL", 0.001)
+    monkeypatch.setattr("hookop.election.lease.RENEWAL", 0.001)
     hookop.on.create("widgets", id="make")(lambda: calls.add("make"))
     hookop.on.update("widgets", id="mend")(lambda: calls.add("mend"))
     leader = replica(registry, lease_duration=90)
@@ -137,7 +137,7 @@ def test_a_run_that_was_stored_before_the_loss_was_noticed_is_asked_for_too(
 
 
 def test_a_run_that_a_renewal_has_followed_is_not_asked_for(cluster, replica, tmp_path, monkeypatch):
-    monkeypatch.setattr("hookop.election.lease._RENEWAL", 0.001)
+    monkeypatch.setattr("hookop.election.lease.RENEWAL", 0.001)
     leader = replica(deploying(tmp_path), lease_duration=90)
     cluster.create("widgets", "w", spec={"size": 1})
     cluster.wait_converged("widgets", "w")

@@ -74,7 +74,7 @@ def test_a_standby_stamps_and_runs_no_handler(cluster, replica, calls):
 
 
 def test_the_lease_is_kept_while_a_plain_handler_outlasts_the_grace_period(cluster, replica, calls, gate, monkeypatch):
-    monkeypatch.setattr("hookop.manager.manager._STORING_SECONDS", 0.1)
+    monkeypatch.setattr("hookop.manager.manager.STORING_SECONDS", 0.1)
     settings = hookop.OperatorSettings()
     settings.execution.shutdown_grace = 0.1
     leader = replica(recording(calls, "leader", gate), settings=settings, lease_duration=7)
@@ -90,7 +90,7 @@ def test_the_lease_is_kept_while_a_plain_handler_outlasts_the_grace_period(clust
 def test_the_lease_is_kept_while_a_plain_daemon_outlasts_the_grace_period(
     cluster, replica, registry, gate, monkeypatch
 ):
-    monkeypatch.setattr("hookop.manager.manager._STORING_SECONDS", 0.1)
+    monkeypatch.setattr("hookop.manager.manager.STORING_SECONDS", 0.1)
     hookop.daemon("widgets", id="deaf")(lambda: gate.hold_sync())
     settings = hookop.OperatorSettings()
     settings.execution.shutdown_grace = 0.1
