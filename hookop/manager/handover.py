@@ -33,8 +33,8 @@ class Handover(Part):
         self._shedding = asyncio.Lock()
 
     async def run(self) -> None:
-        log.info("Leading: took %s", spelt(self._share.working, self._share.count))
         await self._informers.synced.wait()
+        log.info("Leading: took %s", spelt(self._share.working, self._share.count))
         async with alongside(self._take_up_shards()), self._shedding:
             await until(self._stopping, self._shed_shards())
 

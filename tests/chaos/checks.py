@@ -223,6 +223,16 @@ def skipped_cleanups(journal, gone):
     return [name for name, entries in by_object(attempts(journal)).items() if name in gone and not cleaned(entries)]
 
 
+def raced_with_the_finalizer(journal, gone, deleted_at):
+    """Those that got no cleanup, and whose deletion the API server had in hand before any handler ran.
+
+    It then goes by the finalizers that it first read, though it has accepted one since.
+    """
+    began = {name: entries[0]["time"] for name, entries in by_object(attempts(journal)).items()}
+    cleaned = {entry["name"] for entry in journal if entry["work"] in ON_DELETE}
+    return {name for name in gone - cleaned if deleted_at.get(name, math.inf) < began.get(name, 0)}
+
+
 def overlaps(journal, shard_of=None):
     """Two handlers at once on one object, or a process that runs one after its successor has.
 

@@ -193,19 +193,23 @@ class Storm:
         lines = (self.folder / "journal").read_text().split("\n")[since:-1]  # the last may be half written
         return [json.loads(line) for line in lines]
 
-    def children_pruned(self):
-        """(child, time) for each deletion that the operator asked for."""
+    def deletions(self):
+        """Each request's event in the audit log, and when it came."""
         with (self.folder / "audit.log").open() as log:
             events = [json.loads(line) for line in log if '"verb":"delete"' in line]
+        return [(event, datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp()) for event in events]
+
+    def children_pruned(self):
+        """(child, time) for each deletion that the operator asked for."""
         return [
-            (event["objectRef"]["name"], datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp())
-            for event in events
+            (event["objectRef"]["name"], time)
+            for event, time in self.deletions()
             if event["objectRef"]["resource"] == "configmaps" and BY_A_USER["fieldManager"] not in event["requestURI"]
         ]
 
 
 class ShardedStorm(Storm):
-    """Up to three replicas, which come and go. Its `leader` is any that holds shards, and releases work side by side."""
+    """Up to three replicas, which come and go. Its `leader` is any that holds shards. Releases work side by side."""
 
     FAULTS, SCENES = (*FAULTS, "scale down", "scale up"), scenes.WITH_SHARDS
 
@@ -296,6 +300,9 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             violations["stuck finalizers"] = stuck = storm.delete_everything()
         journal, pruned = storm.journal(), storm.children_pruned()
         gone = {*users.names, *users.short_lived} - {*stuck}
+        raced = checks.raced_with_the_finalizer(
+            journal, gone, {e["objectRef"]["name"]: at for e, at in storm.deletions()}
+        )
         violations |= {
             'early "converged"': checks.early_verdicts(journal, reader.samples, users.rotations),
             "starts out of turn": checks.starts_out_of_turn(journal),
@@ -303,7 +310,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
             "starts over the limit": checks.starts_over_the_limit(journal),
             "children deleted by mistake": checks.mistaken_deletions(journal, pruned),
             "overlapping passes": checks.overlaps(journal, storm.shard_of if shards > 1 else None),
-            "objects gone without cleanup": checks.skipped_cleanups(journal, gone),
+            "objects gone without cleanup": checks.skipped_cleanups(journal, gone - raced),
         }
         successes = [
             (e["name"], e["work"], e["seq"], str(e["value"]), e["result"]) for e in journal if e["event"] == "succeeded"
@@ -313,6 +320,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
         return violations, {
             **storm.faults,
             **dict(sorted(users.done.items())),
+            "deletions that the API server let past the finalizer": len(raced),
             "children pruned": len(pruned),
             "attempts that ended in a pause": sum(
                 checks.is_in_a_pause(users.pauses[e["name"]], e["watched"], e["time"]) for e in ends

@@ -197,6 +197,23 @@ def test_cleanup_that_was_left_out_unfinished_or_overtaken_is_found():
         assert checks.skipped_cleanups(handled(A) + end, {"w"}) == ["w"]
 
 
+def test_only_a_deletion_that_came_before_every_handler_excuses_a_missing_cleanup():
+    journal = handled(A, time=5)
+    assert checks.raced_with_the_finalizer(journal, {"w"}, {"w": 4}) == {"w"}
+    assert checks.raced_with_the_finalizer(journal, {"w"}, {"w": 6}) == set()
+    assert checks.raced_with_the_finalizer([*journal, entry("backup", time=7)], {"w"}, {"w": 4}) == set()
+
+
+def test_two_processes_at_once_in_one_shard_are_found_though_a_shard_may_come_back():
+    def shard_of(name):
+        return name[0]
+
+    assert checks.overlaps(handled(A, pid=1) + handled(B, pid=2) + handled(A, pid=1), shard_of) == []
+    for other, found in (("w2", 1), ("x", 0)):
+        journal = [entry("field", "started"), entry("field", "started", pid=2, name=other), entry("field")]
+        assert checks.overlaps(journal, shard_of) == journal[2:] * found
+
+
 def test_handlers_at_once_and_a_process_that_comes_back_are_found():
     assert checks.overlaps(handled(A, pid=1) + handled(B, pid=2)) == []
     journal = [entry("field", "started"), entry("field", "overlapped", pid=2), entry("field")]
