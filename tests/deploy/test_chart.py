@@ -14,7 +14,7 @@ import hookop
 from hookop.cli import app
 from hookop.local.binaries import installed
 from hookop.local.processes import free_port
-from hookop.testing import ApiError, Cluster
+from hookop.testing import ApiError, Cluster, wait_until
 from tests.support.processes import run_hookop
 
 ROOT = Path(__file__).parents[2]
@@ -145,6 +145,35 @@ def test_install_run_upgrade_uninstall_and_release(cluster, control_plane, helm,
     assert cluster.get("widgets", "w") is None
 
 
+def test_the_charts_account_can_change_the_number_of_shards_and_an_uninstall_leaves_no_lease(
+    cluster, control_plane, helm, spawn, tmp_path
+):
+    (source := tmp_path / "handlers.py").write_text(HANDLERS)
+    printed = run_hookop("manifests", source, "-n", cluster.namespace, "--name=sharded")
+    (tmp_path / "values.yaml").write_text(printed.stdout)
+    values = ["-f", tmp_path / "values.yaml", "--set=image.repository=operator,webhook.enabled=false"]
+    helm("install", "db", CHART, *values, "--set=shards=4,leaseDurationSeconds=9")
+    token = cluster.request("POST", cluster.url("serviceaccounts", "db", subresource="token"), {"spec": {}})["status"]
+    kubeconfig = control_plane.write_kubeconfig(tmp_path / "k", {"token": token["token"]}, namespace=cluster.namespace)
+
+    def start():
+        arguments = pod_of(cluster.get("deployments", "db"))["containers"][0]["args"]
+        return spawn(*arguments, "--listen=127.0.0.1:0", env={"KUBECONFIG": str(kubeconfig)}, cwd=tmp_path)
+
+    first, second = start().wait_ready(), start().wait_ready()
+    helm("upgrade", "db", CHART, *values, "--set=shards=2,leaseDurationSeconds=9")
+    (third := start()).wait_for("Standing by: a group of replicas with 4 shards holds")
+    assert second.stop() == 0
+    first.wait_for("Took shards 2, 3 of 4")
+    assert "still runs" in run_hookop("release", "--name=sharded").stderr
+    assert first.stop() == 0
+    third.wait_for("took shards 0, 1 of 2")
+    assert third.stop() == 0
+    assert "forbidden" not in first.log + second.log + third.log
+    helm("uninstall", "db")
+    wait_until(lambda: not cluster.list("leases"), "the Leases to go")
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -197,6 +226,8 @@ def test_prometheus_finds_the_separate_loop_by_a_service_of_its_own(helm):
     [
         ("image.repository=", "Set image.repository"),
         ("webhook.failurePolicy=Maybe", "failurePolicy"),
+        ("shards=0", "shards"),
+        ("shards=2,split.enabled=true", "Give shards or split.enabled, not both"),
         ("replicaCount=3", "replicaCount"),
         ("tls.source=secret", "needs tls.secretName"),
         ("tls.secretName=mine", "needs tls.source=secret"),

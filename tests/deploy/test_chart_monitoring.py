@@ -11,6 +11,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+import hookop
 from hookop.local.binaries import installed
 from hookop.local.processes import free_port
 from hookop.testing import wait_until
@@ -22,8 +23,8 @@ BOTH = "--set=dashboard.enabled=true,prometheusRule.enabled=true"
 OF_THE_TARGET = {"namespace", "job", "pod"}
 SELECTOR = re.compile(r"(\w+)\{(.*?)\}")
 MATCHER = re.compile(r'(\w+)(=~|!=|=)"(.*?)"')
-GROUPING = re.compile(r"by \((.*?)\)")
-FUNCTIONS = {"absent", "histogram_quantile", "increase", "max", "or", "rate", "sum", "vector"}
+GROUPING = re.compile(r"(?:by|on) \((.*?)\)")
+FUNCTIONS = {"absent", "and", "histogram_quantile", "increase", "max", "or", "rate", "sum", "vector"}
 
 
 def template(*arguments):
@@ -59,7 +60,10 @@ def queries(chart):
     yield f"max by ({label}) ({series})", set()
 
 
-def test_every_metric_label_and_value_is_one_that_the_services_expose(cluster, registry, services, provision, connect):
+def test_every_metric_label_and_value_is_one_that_the_services_expose(
+    cluster, registry, services, provision, connect, replica
+):
+    sharded = replica(hookop.OperatorRegistry(), name="sharded", shards=2, wait=False)
     server = services.serve(registry)
     loop = services.watch("--listen", address := f"127.0.0.1:{free_port()}").wait_ready()
     cluster.create("widgets", "w")
@@ -68,6 +72,7 @@ def test_every_metric_label_and_value_is_one_that_the_services_expose(cluster, r
     exposed = defaultdict(lambda: defaultdict(set))
     for text in (
         http.get("/metrics").text,
+        wait_until(lambda: "hookop_shard_held" in (page := connect(sharded).get("/metrics").text) and page),
         httpx.get(f"https://{address}/metrics", verify=False, trust_env=False).text,
     ):
         for sample in (sample for family in text_string_to_metric_families(text) for sample in family.samples):
@@ -77,7 +82,7 @@ def test_every_metric_label_and_value_is_one_that_the_services_expose(cluster, r
     assert loop.stop() == 0
 
     used = set()
-    for query, shown in queries(rendered(BOTH, "--set=split.enabled=true")):
+    for query, shown in (q for v in ("split.enabled=true", "shards=2") for q in queries(rendered(BOTH, f"--set={v}"))):
         groups = [set(each.split(", ")) for each in GROUPING.findall(query)]
         assert shown <= (groups[0] if groups else set()), query
         assert (
@@ -86,7 +91,7 @@ def test_every_metric_label_and_value_is_one_that_the_services_expose(cluster, r
         for name, matchers in SELECTOR.findall(query):
             used.add(name)
             assert name in exposed, query
-            assert matchers.startswith('namespace="operators", job=~"db|db-watch"'), query
+            assert re.match(r'namespace="operators", job=~"db(\|db-watch)?"', matchers), query
             assert set().union(*groups) <= exposed[name].keys() | OF_THE_TARGET, query
             for label, _, values in MATCHER.findall(matchers)[2:]:
                 assert label in exposed[name], query
@@ -121,7 +126,7 @@ def test_values_change_the_alerts():
     )
     assert rules["HookopHandlerFailing"]["expr"].endswith("> 0.9")
     assert rules["HookopNoLeader"]["labels"] == {"severity": "page", "namespace": "operators", "operator": "default"}
-    assert rules.keys().isdisjoint({"HookopQueueBacklog", "HookopLoopNoLeader"})
+    assert rules.keys().isdisjoint({"HookopQueueBacklog", "HookopLoopNoLeader", "HookopShardNotHeld"})
     assert all(rule["annotations"].keys() == {"summary", "description"} for rule in rules.values())
     assert not any("job=" in query for query, _ in queries(chart))
     assert "HookopNoLeader" not in alerts(rendered(BOTH, "--set=replicas=0"))
