@@ -32,7 +32,15 @@ from tests.support.shards import WIDGETS
 
 RESTARTS = ("kill the leader", "stop the leader")
 FAULTS = (*RESTARTS, "cut connections", "cut off the webhook", "restart the API server", "stall connections")
-DEFAULTS = {"objects": 500, "edits": 10_000, "faults": 18, "seed": 1, "quiet-seconds": 10, "shards": 1}
+DEFAULTS = {
+    "objects": 500,
+    "edits": 10_000,
+    "faults": 18,
+    "seed": 1,
+    "quiet-seconds": 10,
+    "shards": 1,
+    "clients": CLIENTS,
+}
 
 
 class Storm:
@@ -103,23 +111,26 @@ class Storm:
         for name in second:
             self.users.create(name)
 
-    def edit_through_faults(self, edits, faults):
+    def edit_through_faults(self, edits, faults, clients):
         """The users go on all the while. A fault strikes in each share of their acts, once there is a leader again."""
         acts = self.users.plan(edits, self.chance, self.reader.ask)
         order = [fault for _ in range(faults) for fault in self.chance.sample(self.FAULTS, len(self.FAULTS))][:faults]
         share = -(-len(acts) // (faults + 1))
-        with ThreadPoolExecutor(CLIENTS) as clients:
+        with ThreadPoolExecutor(clients) as pool:
             for number, fault in enumerate([*order, None]):
                 if fault in RESTARTS:
                     self.begin_rollout()
                 self.leader()
-                pending = [clients.submit(act) for act in acts[number * share : (number + 1) * share]]
+                pending = [pool.submit(act) for act in acts[number * share : (number + 1) * share]]
                 if fault:
-                    self.wait(pending[len(pending) // 2].done, "half of a share of edits")
+                    self.wait_for_all(pending[: len(pending) // 2 + 1])
                     self.strike(fault)
-                self.wait(lambda pending=pending: all(future.done() for future in pending), "a share of edits")
-                for future in pending:
-                    future.result()
+                self.wait_for_all(pending)
+
+    def wait_for_all(self, acts):
+        for act in acts:
+            self.wait(act.done, "a user's act")
+            act.result()
 
     def unpause_everything(self):
         for name in self.users.paused():
@@ -275,11 +286,14 @@ def cut(proxy):
         proxy.restore()
 
 
-def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill the leader", shards=1):
+def run(
+    folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill the leader", shards=1, clients=CLIENTS
+):
     """The violations of each kind, and figures that show how much happened."""
     (folder / "locks").mkdir()
     with contextlib.ExitStack() as stack:
-        plane = stack.enter_context(ControlPlane(controllers=(), api_server_flags=audit.flags(folder / "audit.log")))
+        flags = [*audit.flags(folder / "audit.log"), "--etcd-compaction-interval=1m"]  # or a long storm fills etcd
+        plane = stack.enter_context(ControlPlane(controllers=(), api_server_flags=flags))
         cluster = stack.enter_context(Cluster(plane.kubeconfig))
         cluster.apply(crd("Widget"))
         kind = partial(ShardedStorm, shards=shards) if shards > 1 else Storm
@@ -288,7 +302,7 @@ def run(folder, objects, edits, faults, seed, quiet_seconds, quiet_restart="kill
         storm.leader()
         with reader:
             storm.create_everything()
-            storm.edit_through_faults(edits, faults)
+            storm.edit_through_faults(edits, faults, clients)
             storm.strike("cut off the webhook")  # with no edit after it to hide what a rollback has lost
             storm.unpause_everything()
             violations = storm.settle()
