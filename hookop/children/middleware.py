@@ -162,6 +162,9 @@ class SyncMiddleware(Part, ReadsOthers):
         inputs = snapshot.body.get("status"), [version_of(body) for body in others], wakes, run.waiting, run.handlers
         if (pending := self._pending.get(uid)) and pending.held and not pending.is_for(snapshot, inputs):
             pending = None
+        is_storing = reply.orders.changes or snapshot.keys.progress in reply.annotations
+        if pending is None and not is_storing and self._draining(*run.target.key):
+            return None  # or steady edits would keep a stop or a hand-over from ending
         if pending is None:
             task = self._tasks.spawn(Key(*run.target.key), self._in_turn(run, request))
             run.executor.syncing.add(uid)

@@ -9,6 +9,7 @@ from hookop.local.processes import free_port
 from tests.chaos.releases import RELEASES
 from tests.support.processes import Hookop
 from tests.support.proxy import Proxy
+from tests.support.tails import Tail
 
 LEASE_SECONDS = 6
 ROOT = Path(__file__).parents[2]
@@ -31,8 +32,9 @@ class Replica:
         if self.is_wanted and not self.lives:
             self.starts, self.release = self.starts + 1, release
             flags = ["--kubeconfig", self._kubeconfig, "--listen", self.address, "--webhook-url", webhook_url]
+            self._log, self._news = Tail(log := self._folder / f"{self.address[-5:]}-{self.starts}.log"), ""
             self.process = Hookop(
-                self._folder / f"{self.address[-5:]}-{self.starts}.log",
+                log,
                 *("run", Path(__file__).with_name("handlers.py"), *flags, "--lease-duration", LEASE_SECONDS),
                 *("--shards", self._shards),
                 env={
@@ -49,13 +51,22 @@ class Replica:
 
     @property
     def leads(self):
-        return self.lives and "Leading: " in self.process.log
+        return self.lives and "Leading: " in self.news()
+
+    @property
+    def is_ready(self):
+        return "Ready: " in self.news()
+
+    def news(self):
+        """The lines of its log that are about no object."""
+        self._news += "".join(line for line in self._log.new_text().splitlines(True) if "[Widget " not in line)
+        return self._news
 
     @property
     def shards(self):
         """Those that it works on, by its log."""
         held = set()
-        for verb, numbers in re.findall(r"([Tt]ook|Handed over) shards? ([\d, ]+) of", self.process.log):
+        for verb, numbers in re.findall(r"([Tt]ook|Handed over) shards? ([\d, ]+) of", self.news()):
             shards = set(map(int, numbers.split(",")))
             held = held - shards if verb == "Handed over" else held | shards
         return held if self.lives else set()

@@ -16,6 +16,8 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+import orjson
+
 from hookop.core.shards import shard_of
 from hookop.errors import RequestError
 from hookop.kube.errors import KubeError
@@ -29,6 +31,7 @@ from tests.support import audit
 from tests.support.crds import crd
 from tests.support.proxy import Proxy
 from tests.support.shards import WIDGETS
+from tests.support.tails import Tail
 
 RESTARTS = ("kill the leader", "stop the leader")
 FAULTS = (*RESTARTS, "cut connections", "cut off the webhook", "restart the API server", "stall connections")
@@ -51,7 +54,7 @@ class Storm:
     def __init__(self, folder, plane, cluster, stack, objects, seed, replicas=2, shards=1):
         self.folder, self.plane, self.cluster, self.seed = folder, plane, cluster, seed
         self.replicas = [Replica(folder, plane, stack, shards) for _ in range(replicas)]
-        self.shards = shards
+        self.shards, self._journal, self._entries = shards, Tail(folder / "journal"), []
         self.service = stack.enter_context(Proxy(*(f"https://{replica.address}" for replica in self.replicas)))
         self.users = Users(cluster, objects)
         self.reader = Reader(plane.kubeconfig, self.users)
@@ -70,7 +73,7 @@ class Storm:
         return self.wait(lambda: next((replica for replica in self.replicas if replica.leads), None), "a leader")
 
     def wait_for_a_first_pass(self):
-        self.wait(lambda: "Ready: " in self.leader().process.log, "the new leader's first pass")
+        self.wait(lambda: self.leader().is_ready, "the new leader's first pass")
 
     def begin_rollout(self, steps=1):
         """The standby gets a later release, and leads with it after the leader's restart."""
@@ -201,8 +204,8 @@ class Storm:
         return [body["metadata"]["name"] for body in self.cluster.list("widgets")]
 
     def journal(self, since=0):
-        lines = (self.folder / "journal").read_text().split("\n")[since:-1]  # the last may be half written
-        return [json.loads(line) for line in lines]
+        self._entries += map(orjson.loads, self._journal.new_text().splitlines())
+        return self._entries[since:]
 
     def deletions(self):
         """Each request's event in the audit log, and when it came."""
@@ -234,7 +237,7 @@ class ShardedStorm(Storm):
         def is_even():
             shares = [each.shards for each in self.replicas if each.is_wanted]
             is_whole = sorted(shard for share in shares for shard in share) == list(range(self.shards))
-            ready = all("Ready: " in each.process.log for each in self.replicas if each.is_wanted)
+            ready = all(each.is_ready for each in self.replicas if each.is_wanted)
             return is_whole and ready and max(map(len, shares)) - min(map(len, shares)) <= 1
 
         self.wait(is_even, "even shares")

@@ -241,6 +241,29 @@ def test_children_go_by_their_parent_and_a_related_secret_reaches_every_shard(cl
     wait_until(lambda: [value for value in values(cluster).values() if value] == ["two"] * 6)
 
 
+def test_edits_that_never_cease_do_not_keep_a_shard_from_moving(cluster, member, calls, caplog):
+    def editing(label):
+        registry = hookop.OperatorRegistry()
+
+        @hookop.on.sync("widgets", children=["configmaps"], registry=registry)
+        def build(name, spec):
+            calls.add(label, name=name)
+            if label == "first":  # so each call is out of date by its end
+                cluster.patch("widgets", name, spec={"size": spec["size"] + 1})
+            return [config_map(name, value=str(spec["size"]))]
+
+        return registry
+
+    first = member(editing("first"))
+    for name in one_in_each(cluster, 2):
+        cluster.create("widgets", name, spec={"size": 1})
+    calls.wait_for("first", 6)
+    second = member(editing("second"), wait=False)
+    wait_until(lambda: working(second) or "Keeping shard" in caplog.text)
+    first.stop()
+    assert "Keeping shard" not in caplog.text and "work unfinished" not in caplog.text
+
+
 @pytest.mark.parametrize("late", [False, True], ids=["served", "installed later"])
 def test_an_index_and_the_cache_hold_every_shards_objects(cluster, member, calls, late):
     kind = f"things.{cluster.namespace}.example"
