@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final
+
+from msgspec import Struct
 
 from hookop.core.documents import Path, encode, leaves, lookup, replaced
 
@@ -29,8 +30,7 @@ def digest(uid: str, value: Any) -> str:
     return hashlib.sha256(uid.encode() + b"\0" + encode(value)).hexdigest()[:24]
 
 
-@dataclass(frozen=True, slots=True)
-class Baseline:
+class Baseline(Struct, frozen=True):
     value: Any
     hidden: tuple[tuple[Path, str], ...] = ()
     """The path and digest of each value that was taken out."""

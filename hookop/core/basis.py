@@ -1,13 +1,12 @@
 """What a user's function went by when it gave an answer that is stored, so that a reader can tell if it still holds."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from hookop.core.churn import UNRECORDED
 from hookop.core.snapshot import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Basis:
+class Basis(Struct, frozen=True):
     digest: str
     """Of the essence."""
     seq: int = 0

@@ -1,8 +1,9 @@
 """The plan for an object that is being deleted."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from hookop.core.declarations import Filters, Reason
 from hookop.core.planner import H, Plan, Planner, Run, Situation, in_order

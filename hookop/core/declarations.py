@@ -1,9 +1,10 @@
 """What the rules need to know about handlers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from hookop.core.documents import Path
 from hookop.core.picks import Pick
@@ -18,8 +19,7 @@ class Reason(StrEnum):
     RESUME = "resume"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Dependencies:
+class Dependencies(Struct, frozen=True, kw_only=True):
     """What a handler's options add to its scope."""
 
     revision: str | None = None

@@ -1,7 +1,8 @@
 """Rule 14: what a handler goes by beyond its scope. They are its revision, others' results and related objects."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from hookop.core.baseline import digest
 from hookop.core.basis import Basis
@@ -13,8 +14,7 @@ from hookop.core.snapshot import Snapshot
 UNPICKED = "its related objects could not be picked or fetched"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Inputs:
+class Inputs(Struct, frozen=True, kw_only=True):
     revision: str | None = None
     results: Mapping[str, str] = field(default_factory=dict)
     """For each handler that it comes after, the digest of that one's result."""

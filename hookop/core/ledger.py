@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from hookop.core.declarations import Reason
 from hookop.core.planner import Plan, Run
@@ -12,8 +14,7 @@ from hookop.core.records import attempting, counted
 from hookop.core.snapshot import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
+class Tally(Struct, frozen=True):
     succeeded: int
     failed: int
     left: int

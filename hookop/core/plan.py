@@ -4,9 +4,10 @@ The rules are numbered as in docs/promise.md.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
+
+from msgspec.structs import replace
 
 from hookop.core.baseline import Baseline
 from hookop.core.basis import Basis

@@ -1,8 +1,11 @@
 """What a plan is made from and what it holds, and the steps that an object's life and its cleanup share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from hookop.core.annotations import Rerun
 from hookop.core.basis import Basis
@@ -19,8 +22,7 @@ Resumes = Mapping[str, Record | None]
 """The resume handlers that this process still owes an object; None until their first attempt."""
 
 
-@dataclass(frozen=True, slots=True)
-class Situation:
+class Situation(Struct, frozen=True):
     snapshot: Snapshot
     stored: Progress | None
     resumes: Resumes
@@ -36,8 +38,7 @@ class Situation:
     """When handlers last succeeded for `every=`, which is not stored."""
 
 
-@dataclass(frozen=True, slots=True)
-class Run(Generic[H]):
+class Run(Struct, Generic[H], frozen=True):
     handler: H
     reason: Reason
     view: View

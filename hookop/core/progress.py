@@ -1,8 +1,11 @@
 """What is known about each handler of one object, and what one outcome does to that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hookop.core.baseline import Baseline
 from hookop.core.basis import Basis
@@ -31,8 +34,10 @@ class State(StrEnum):
     FAILED = "failed"  # for good: only a change or a trigger gives it another try
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempts:
+_UNFINISHED, _TROUBLED = (State.PENDING, State.RETRYING), (State.RETRYING, State.FAILED)
+
+
+class Attempts(Struct, frozen=True, kw_only=True):
     """How a handler or a sub-handler has fared with one value of its scope."""
 
     state: State = State.PENDING
@@ -44,14 +49,13 @@ class Attempts:
 
     @property
     def unfinished(self) -> bool:
-        return self.state in (State.PENDING, State.RETRYING)
+        return self.state in _UNFINISHED
 
     def waits(self, now: float) -> bool:
         return self.state is State.RETRYING and self.due is not None and self.due > now
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Record:
+class Record(Struct, frozen=True, kw_only=True):
     path: Path = ()
     """The watched field; empty for the essence."""
     seq: int
@@ -79,7 +83,7 @@ class Record:
 
     @property
     def troubled(self) -> bool:
-        return self.attempts.state in (State.RETRYING, State.FAILED)
+        return self.attempts.state in _TROUBLED
 
     def having_tried(self, key: str) -> "Record":
         if key in self.tried:
@@ -104,8 +108,7 @@ class Record:
         return self.owes_create and (self.attempts.state is not State.FAILED or self.has_news(view))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Progress:
+class Progress(Struct, frozen=True, kw_only=True, eq=False):
     uid: str
     created: bool = False
     ignored: bool = False
@@ -119,12 +122,23 @@ class Progress:
     """Of handlers that are no longer declared, the newest last. One that comes back goes on from here."""
     unguarded: Basis | None = None
     """What the delete handlers' filters went by when they asked for no finalizer."""
-    finalizers: tuple[str, ...] = field(default=(), compare=False)
+    finalizers: tuple[str, ...] = ()
     """The names that the operator has used for its finalizer, but for the default. Only the loop reads them."""
-    bases: Mapping[str, Baseline] = field(default_factory=dict, compare=False)
+    bases: Mapping[str, Baseline] = field(default_factory=dict)
     """By digest, so equal bases are stored once. The records name them, so they add nothing to equality."""
-    api_version: str | None = field(default=None, compare=False)
+    api_version: str | None = None
     """That of the object when it was last written, so that a reader can look at the same one."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Progress) and self._compared() == other._compared()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other  # a struct's own would go by identity
+
+    def _compared(self) -> tuple[object, ...]:
+        """All but `finalizers`, `bases` and `api_version`, none of which is worth a write."""
+        books = self.handlers, self.deletion, self.resumes, self.dropped
+        return self.uid, self.created, self.ignored, self.rerun, self.unguarded, books
 
     @property
     def status_digests(self) -> dict[str, str]:

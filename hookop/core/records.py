@@ -1,7 +1,8 @@
 """One record for each declared handler: the stored ones, and what a handler without one starts from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from hookop.core.annotations import Rerun
 from hookop.core.baseline import Baseline

@@ -1,9 +1,10 @@
 """One frozen state of an object, and what each handler's scope holds in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
 
 from hookop.core.annotations import Identity, read_field_seqs, read_seq
 from hookop.core.baseline import Baseline, digest
@@ -15,8 +16,7 @@ from hookop.core.redaction import redacted_paths, secret_paths
 from hookop.core.steady import status_digest, steady
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(Struct, frozen=True):
     """One scope in one snapshot."""
 
     path: Path

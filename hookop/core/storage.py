@@ -4,10 +4,11 @@ import base64
 import contextlib
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
+from msgspec import Struct
+from msgspec.structs import replace
 
 from hookop.core.annotations import MAX_ANNOTATION_BYTES
 from hookop.core.baseline import Baseline
@@ -41,8 +42,7 @@ class NoRoomError(ValueError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Stored:
+class Stored(Struct, frozen=True):
     progress: Progress
     writes: int
 

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from msgspec import Struct
+
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, lookup
 from hookop.core.ledger import Tally
@@ -134,8 +136,7 @@ class Executor:
         return HandlerObject(body, resource, get_memo, self.redact, others)
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """How one call ended. `attempts` says whether, and when, to try again."""
 
     attempts: Attempts

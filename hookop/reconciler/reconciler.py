@@ -3,8 +3,9 @@
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from hookop.core import storage
 from hookop.core.annotations import MAX_ANNOTATION_BYTES, Identity, annotation_bytes

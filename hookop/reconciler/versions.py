@@ -1,8 +1,9 @@
 """Carrying progress over, when handlers have moved to another version of their kind."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from hookop.core.baseline import Baseline, digest, has_unknown
 from hookop.core.basis import Basis

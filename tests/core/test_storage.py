@@ -2,12 +2,12 @@ import base64
 import json
 import random
 import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from hookop import UNKNOWN
 from hookop.core import storage

@@ -2,9 +2,9 @@
 
 import logging
 import os
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from hookop.core import planner, records, steady
 from hookop.core.ledger import Ledger
