@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -53,12 +53,14 @@ class Identity:
 
     name: str = DEFAULT_NAME
     custom_finalizer: str | None = None
+    _usual: Keys = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
             raise ValueError(
                 f"{self.name!r} cannot name an operator: use up to 40 lower-case letters, digits and dashes"
             )
+        object.__setattr__(self, "_usual", _keys(self, ""))
 
     @property
     def prefix(self) -> str:
@@ -76,7 +78,7 @@ class Identity:
     def keys(self, body: Mapping[str, Any]) -> Keys:
         # Kubernetes copies a Deployment's annotations to its ReplicaSets, over whatever is there.
         copied_onto = body.get("kind") == "ReplicaSet" and body.get("apiVersion") == "apps/v1"
-        return _keys(self, "replicaset-" if copied_onto else "")
+        return _keys(self, "replicaset-") if copied_onto else self._usual
 
 
 @cache

@@ -42,6 +42,8 @@ class Baseline(Struct, frozen=True):
 
     def restore(self, uid: str, current: Any) -> Any:
         """The old value. A hidden part is known again where the current one has the same digest."""
+        if not self.hidden:
+            return self.value
         found = {path: lookup(current, path) for path, _ in self.hidden}
         known = {
             path: found[path] if digest(uid, found[path]) == was else _unknown_like(found[path])

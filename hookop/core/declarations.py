@@ -52,6 +52,10 @@ class Declared(Protocol):
     def reasons(self) -> frozenset[Reason]: ...
 
     @property
+    def has_record(self) -> bool:
+        """It is a create or an update handler."""
+
+    @property
     def creates_only_when_set(self) -> bool:
         """`on.field`: creation concerns it only where the field is set."""
 

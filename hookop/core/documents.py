@@ -159,6 +159,8 @@ def _pruned(document: Any, depth: int) -> Any:
 
 def _without_escaped_quotes(text: bytes) -> bytes:
     """Of the same length, and every quote in it starts or ends a string."""
+    if b"\\" not in text:  # far quicker to find out than either search below
+        return text
     return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
 
 

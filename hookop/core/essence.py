@@ -31,9 +31,11 @@ def essence(body: Mapping[str, Any]) -> Object:
 
 def scope(body: Mapping[str, Any], field: Path) -> Any:
     """The value at `field`, or the whole essence for the empty path."""
+    if not field:
+        return essence(body)
     if field[:1] == _LESS:
         return _essence_less(body, field[1:])
-    if field in ((), ("metadata",)) or field[:2] == ("metadata", "annotations"):
+    if field == ("metadata",) or field[:2] == ("metadata", "annotations"):
         return lookup(essence(body), field)
     return lookup(body, field)
 
@@ -80,10 +82,9 @@ def _essence_less(body: Mapping[str, Any], left_out: Path) -> Object:
 
 
 def _declared(annotations: Mapping[str, str]) -> dict[str, str]:
+    others = {key: value for key, value in annotations.items() if key != _LAST_APPLIED and not is_hookop_key(key)}
+    if not others:
+        return others
     kopf_prefixes = {_KOPF_PREFIX}
     kopf_prefixes.update(key.removesuffix(_KOPF_MARKER) for key in annotations if key.endswith(_KOPF_MARKER))
-    return {
-        key: value
-        for key, value in annotations.items()
-        if key != _LAST_APPLIED and not is_hookop_key(key) and key.rpartition("/")[0] not in kopf_prefixes
-    }
+    return {key: value for key, value in others.items() if key.rpartition("/")[0] not in kopf_prefixes}

@@ -1,6 +1,5 @@
 """The records of one pass, as the outcomes of its handlers come in."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -21,9 +20,9 @@ class Tally(Struct, frozen=True):
 
     @classmethod
     def of(cls, attempts: Iterable[Attempts]) -> "Tally":
-        states = Counter(each.state for each in attempts)
-        finished = states[State.SUCCEEDED], states[State.FAILED]
-        return cls(*finished, left=states.total() - sum(finished))
+        states = [each.state for each in attempts]
+        finished = states.count(State.SUCCEEDED), states.count(State.FAILED)
+        return cls(*finished, left=len(states) - sum(finished))
 
     def __str__(self) -> str:
         return f"{self.succeeded} succeeded, {self.failed} failed, {self.left} left"
@@ -53,7 +52,8 @@ class Ledger:
         )
 
     def note(self, run: Run[Any], attempts: Attempts) -> None:
-        record = self.record(run)
+        book = self._book(run.reason, repeat=run.repeat)
+        record = book[run.handler.id]
         if run.repeat:
             return self._note_repeat(run.handler.id, replace(record, attempts=attempts))
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
@@ -66,7 +66,7 @@ class Ledger:
                 self._bases[record.base] = self._snapshot.base(run.view)
         else:
             record = replace(record, attempts=attempts)
-        self._book(run.reason, repeat=run.repeat)[run.handler.id] = record
+        book[run.handler.id] = record
         if run.reason is Reason.DELETE:  # rule 10: no resume handler follows a delete handler
             self._resumed.update(self._plan.resumes)
         elif attempts.unfinished or (run.reason is Reason.RESUME and record.troubled):
@@ -139,7 +139,7 @@ class Ledger:
 
     def tally(self, reason: Reason) -> Tally:
         book = self._book(reason)
-        return Tally.of(book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book)
+        return Tally.of([book[key].attempts for key in self._plan.involved.get(reason, ()) if key in book])
 
     def standing(self, run: Run[Any]) -> dict[str, Attempts]:
         """By id, the attempts that have been made for this snapshot and the run's reason, sub-handlers' included."""

@@ -1,6 +1,7 @@
 """JSON patches (RFC 6902): the only kind that can be made conditional on any field, on any subresource."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from hookop.core.documents import Object, Path, encode, lookup, merged
@@ -13,6 +14,7 @@ _KEYED = (("metadata", "labels"), ("metadata", "annotations"))
 _MAX_TESTED_BYTES = 64 * 1024
 
 
+@lru_cache(maxsize=256)  # the same few paths are in every write
 def pointer(path: Path) -> str:
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
 

@@ -17,6 +17,9 @@ from hookop.core.planner import H, Plan, Planner, Run, Situation, in_order
 from hookop.core.progress import UNKNOWN_VALUE, Record, State
 from hookop.core.records import IDLE, align, attempting, counted, input_news, refreshed
 from hookop.core.repeats import repeat_at
+from hookop.core.rest import is_edited, owes_nothing
+
+_UNKNOWN_BASE = Baseline.lost(UNKNOWN_VALUE)
 
 
 def plan(situation: Situation, handlers: Sequence[H], filters: Filters) -> Plan[H]:
@@ -44,11 +47,16 @@ class _LifePlanner(Planner[H]):
             self.plan.progress = self.stored and replace(self.stored, ignored=True)
             self.plan.settled = self.stored is None
             return self.plan
-        self.progress = self._with_rerun(align(self.snapshot, self.stored, self.handlers))
+        snapshot, stored = self.snapshot, self.stored
+        # Paths may have been declared secret since the bases were stored, which only `align` sees to.
+        aligned = stored and not snapshot.redact and owes_nothing(snapshot, stored, self.handlers)
+        if not aligned:
+            self.progress = self._with_rerun(align(snapshot, stored, self.handlers))
         self.records = dict(self.progress.handlers)
-        self.bases = {**self.progress.bases, UNKNOWN_VALUE: Baseline.lost(UNKNOWN_VALUE)}
+        self.bases = {**self.progress.bases, UNKNOWN_VALUE: _UNKNOWN_BASE}
 
-        ordered = in_order(self.handlers, attrgetter("depends"))
+        at_rest = aligned and not is_edited(snapshot, self.progress)
+        ordered = () if at_rest else in_order(self.handlers, attrgetter("depends"))
         for handler in ordered:
             if handler.id in self.records:
                 if handler.depends or self.records[handler.id].inputs:
@@ -60,7 +68,8 @@ class _LifePlanner(Planner[H]):
         for handler in ordered:
             if not handler.eager:
                 self._consider_update(handler, created=created)
-        self._consider_resumes()
+        if self.plan.resumes:
+            self._consider_resumes()
         self._protect_bystanders()
 
         guards = [handler for handler in self.handlers if handler.guards]
@@ -136,7 +145,8 @@ class _LifePlanner(Planner[H]):
             return self.bases[key].restore(self.snapshot.uid, view.value) if key else None
 
         base, selected = record.base if reason is Reason.UPDATE else None, False
-        for key in (base, *(key for key in reversed(record.tried) if key not in (base, view.digest))):
+        tried = [key for key in reversed(record.tried) if key not in (base, view.digest)] if record.tried else ()
+        for key in (base, *tried):
             old = value(key)
             if self.filters.select(handler, reason, old):
                 selected = True

@@ -22,7 +22,7 @@ _MAX_DROPPED = 32
 def align(snapshot: Snapshot, stored: Progress | None, handlers: Sequence[Declared]) -> Progress:
     """Progress with a record for exactly the declared create and update handlers (rule 11)."""
     progress = stored or Progress(uid=snapshot.uid)
-    declared = [h for h in handlers if Reason.CREATE in h.reasons or Reason.UPDATE in h.reasons]
+    declared = [h for h in handlers if h.has_record]
     paths = {handler.id: handler.path for handler in declared}
     leaving = {key: record for key, record in progress.handlers.items() if paths.get(key) != record.path}
     records = {}
@@ -31,7 +31,7 @@ def align(snapshot: Snapshot, stored: Progress | None, handlers: Sequence[Declar
         if record is None or handler.id in leaving:
             records[handler.id] = _newcomer(snapshot, progress, handler, leaving)
         else:
-            records[handler.id] = _redeclared(handler, record)
+            records[handler.id] = redeclared(handler, record)
     dropped = progress.dropped
     if leaving or not dropped.keys().isdisjoint(paths):
         dropped = {**dropped, **{key: _remains(record) for key, record in leaving.items()}}
@@ -126,7 +126,7 @@ def _newcomer(snapshot: Snapshot, progress: Progress, handler: Declared, leaving
     """The record of an id that has none. It may be a new name for one that is `leaving`, and owes what that did."""
     view, earlier = snapshot.view(handler.path, handler.id), progress.dropped.get(handler.id)
     if earlier and earlier.path == handler.path:
-        record = _redeclared(handler, earlier)
+        record = redeclared(handler, earlier)
         if handler.depends and handler.depends.every:  # repeats follow a success, and none is on record
             record = replace(record, attempts=Attempts())
     else:
@@ -182,7 +182,7 @@ def _bases(snapshot: Snapshot, stored: Mapping[str, Baseline], records: Mapping[
     return bases
 
 
-def _redeclared(handler: Declared, record: Record) -> Record:
+def redeclared(handler: Declared, record: Record) -> Record:
     """The record of a handler that may have gained or lost a decorator since."""
     if record.owes_create and Reason.CREATE not in handler.reasons:
         record = replace(record, owes_create=False)

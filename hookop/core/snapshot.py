@@ -44,11 +44,12 @@ class Snapshot:
         self._views: dict[Path, View] = {}
 
     def view(self, path: Path = (), handler_id: str = "") -> View:
+        if view := self._views.get(path):
+            return view
         if path == ("status",):
             return self._view(path, _without_results_of(handler_id, scope(self.body, path)))
-        if path not in self._views:
-            self._views[path] = self._view(path, scope(self.body, path))
-        return self._views[path]
+        view = self._views[path] = self._view(path, scope(self.body, path))
+        return view
 
     @cached_property
     def status_digest(self) -> str:
@@ -60,7 +61,8 @@ class Snapshot:
         return foreign_annotations(self.body, self.identity)
 
     def base(self, view: View) -> Baseline:
-        return Baseline(view.value).hiding(self.uid, secret_paths(view.value, view.path, self.redact))
+        whole = Baseline(view.value)
+        return whole.hiding(self.uid, secret_paths(view.value, view.path, self.redact)) if self.redact else whole
 
     def with_body(self, body: Object) -> "Snapshot":
         return Snapshot(body, self.identity, self.redact)

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import orjson
@@ -28,6 +29,8 @@ _PLAIN_BYTES = 8 * 1024
 _MAX_UNPACKED_BYTES = 4 * 1024 * 1024
 # A base lies three levels down.
 _MAX_DEPTH = MAX_DEPTH + 3
+
+_state = cache(State)  # calling an enum is slow
 
 
 class UnreadableProgressError(ValueError):
@@ -156,22 +159,21 @@ def _content(progress: Progress) -> Object:
 
 
 def _dump_record(record: Record) -> Object:
-    return {
-        "seq": record.seq,
-        "digest": record.digest,
-        **dump_attempts(record.attempts),
-        **present(
-            field=record.path,
-            base=record.base,
+    found = {"seq": record.seq, "digest": record.digest, **dump_attempts(record.attempts)}
+    if record.path:
+        found["field"] = record.path
+    if record.base:
+        found["base"] = record.base
+    if record.owes_create or record.echo or record.tried or record.subs or record.inputs or record.cause:
+        found |= present(
             owesCreate=record.owes_create,
             echo=record.echo,
             tried=record.tried,
             subs={key: dump_attempts(attempts) for key, attempts in record.subs.items()},
             inputs=record.inputs and record.inputs.dump(),
             cause=record.cause,
-        ),
-        **(_dump_skip(record.skipped) if record.skipped else {}),
-    }
+        )
+    return found | _dump_skip(record.skipped) if record.skipped else found
 
 
 def _dump_skip(skip: Basis) -> Object:
@@ -228,11 +230,11 @@ def _record(record: Object) -> Record:
         digest=typed(record["digest"], str),
         attempts=load_attempts(record),
         base=optional(record.get("base"), str),
-        owes_create=typed(record.get("owesCreate", False), bool),
+        owes_create="owesCreate" in record and typed(record["owesCreate"], bool),
         echo=optional(record["echo"], str) if "echo" in record else None,
         skipped=_skip(record) if record.get("skipped") is not None else None,
         tried=strings(record["tried"]) if "tried" in record else (),
-        subs={key: load_attempts(attempts) for key, attempts in record.get("subs", {}).items()},
+        subs={key: load_attempts(attempts) for key, attempts in record["subs"].items()} if "subs" in record else {},
         inputs=Inputs.load(record["inputs"]) if "inputs" in record else None,
         cause=optional(record["cause"], str) if "cause" in record else None,
     )
@@ -245,8 +247,8 @@ def _skip(record: Object) -> Basis:
 
 def load_attempts(attempts: Object) -> Attempts:
     return Attempts(
-        state=State(typed(attempts["state"], str)),
-        failures=count(attempts.get("failures", 0)),
+        state=_state(typed(attempts["state"], str)),
+        failures=count(attempts["failures"]) if "failures" in attempts else 0,
         started=_moment(attempts["started"]) if "started" in attempts else None,
         ended=_moment(attempts.get("ended")),
         due=_moment(attempts["due"]) if "due" in attempts else None,

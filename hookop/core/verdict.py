@@ -16,6 +16,7 @@ from hookop.core.inputs import UNPICKED
 from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, triggered
+from hookop.core.rest import owes_nothing
 from hookop.core.snapshot import Snapshot, View
 from hookop.core.status import UNSTAMPED, HandlerState, HandlerStatus, ObjectState, ObjectStatus
 from hookop.core.sync_verdict import with_sync
@@ -57,6 +58,26 @@ def status_from(
     if snapshot.paused:
         return replace(found, state=ObjectState.PAUSED, problem=pause.shown(snapshot.annotations[snapshot.keys.paused]))
     return replace(found, state=ObjectState.BEHIND, problem=str(doubt)) if doubt and found.converged else found
+
+
+def plain_state(snapshot: Snapshot, progress: Progress | None, declared: Sequence[Declared]) -> ObjectState | None:
+    """The verdict's state, for an operator with no sync handler for the kind, where there is nothing else to tell.
+
+    That is so for an object that is new, at rest, or behind only by stamped edits. For any other it is None.
+    """
+    if snapshot.paused or snapshot.terminating or snapshot.foreign or snapshot.keys.sync in snapshot.annotations:
+        return None
+    if progress is None:
+        return ObjectState.UNHANDLED
+    if not owes_nothing(snapshot, progress, declared):
+        return None
+    state = ObjectState.CONVERGED
+    for key, record in progress.handlers.items():
+        if record.base and record.has_news(view := snapshot.view(record.path, key)):
+            if record.seq == view.seq:
+                return None
+            state = ObjectState.BEHIND
+    return state
 
 
 def _of_progress(

@@ -46,6 +46,7 @@ class Handler:
         }
         self.reasons = frozenset(self.by_reason)
         creating, updating = (self.by_reason.get(reason, []) for reason in (Reason.CREATE, Reason.UPDATE))
+        self.has_record = bool(creating or updating)
         self.creates_only_when_set = bool(creating) and all(d.path and d.on_a_change for d in creating)
         self.filters_differ = not all(any(_covers(c, u) for c in creating) for u in updating)
         self.names_old = any(d.filter.old is not None for d in updating)
@@ -95,6 +96,7 @@ class ResourceHandlers:
             )
             for key, group in groups.items()
         ]
+        self.syncing = syncing
         self.has_inputs = any(each.depends or each.cleanup_depends for each in self.changing)
         self.picking = any(d.related for d in declarations if d.traits.reasons)
         """A change handler has `related=`."""

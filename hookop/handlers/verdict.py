@@ -15,7 +15,6 @@ from hookop.core.verdict import status_from, status_of
 from hookop.handlers.catalog import ResourceHandlers
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.filters import ABSENT, PRESENT
-from hookop.handlers.kinds import HandlerKind
 
 
 class ReadsOthers:
@@ -38,7 +37,7 @@ def operators_verdict_from(
 
 
 def _with_declared(known: Knowledge, handlers: ResourceHandlers, body: Object) -> Knowledge:
-    return replace(known, declared={each.id: matches_at_sight(each, body) for each in handlers.of(HandlerKind.SYNC)})
+    return replace(known, declared={each.id: matches_at_sight(each, body) for each in handlers.syncing})
 
 
 def matches_at_sight(declaration: Declaration, body: Object) -> bool | None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from hookop.core.documents import Object, version_of
 from hookop.core.planner import Resumes
-from hookop.core.progress import Progress
 from hookop.core.snapshot import Snapshot
+from hookop.core.storage import Stored
 from hookop.handlers.objects import HandlerObject
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.outbox import Outbox
@@ -33,7 +33,7 @@ class InFlight:
     pass_: Pass | None = None
     """Kept until its outcome is seen stored."""
     outbox: Outbox = field(default_factory=Outbox)
-    offered: tuple[Progress, str] | None = None
+    offered: tuple[Stored, str] | None = None
     """The progress of the last reply, with its text."""
     contested: int | None = None
     """The hash of a stored progress that a write, ours or an earlier process's, may be on its way to replace."""

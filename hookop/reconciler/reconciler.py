@@ -18,6 +18,7 @@ from hookop.core.plan import plan
 from hookop.core.planner import Plan, Situation
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
+from hookop.core.rest import is_edited, owes_nothing
 from hookop.core.snapshot import Snapshot
 from hookop.core.trust import Doubt
 from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
@@ -204,12 +205,24 @@ class _Reconciliation:
         self._target.encoded  # noqa: B018 - raises for an object that is too deep, before anything walks it
         if self._target.unconverted:
             raise UnconvertedError(self._target.unconverted)
-        stored = storage.load_own(snapshot.progress_text, snapshot.uid)
+        stored = self._remembered() or storage.load_own(snapshot.progress_text, snapshot.uid)
         self._carried = stored and handlers.converter and carried_over(stored.progress, snapshot, handlers.converter)
         self._stored = self._carried or (stored.progress if stored else None)
         self._writes = stored.writes if stored else 0
         for observer in self._executor.observers:
             observer.inspected(handlers.resource, snapshot, self._stored)
+
+    def _remembered(self) -> storage.Stored | None:
+        """The progress of the last reply, if the object has that very text and is at rest by it.
+
+        Any other is read, as old values and inputs may have been cut down to fit.
+        """
+        snapshot, offered = self._snapshot, self._state.offered
+        if not offered or offered[1] != snapshot.progress_text:
+            return None
+        progress = offered[0].progress
+        at_rest = owes_nothing(snapshot, progress, self._handlers.changing) and not is_edited(snapshot, progress)
+        return offered[0] if at_rest and not (snapshot.terminating or snapshot.foreign) else None
 
     async def answer(self) -> ReconcileReply:
         state = self._state
@@ -365,15 +378,18 @@ class _Reconciliation:
 
     def _is_stored(self, progress: Progress) -> bool:
         # The text counts too, as what had to be cut down to fit does not read back equal.
-        return self._state.offered == (progress, self._snapshot.progress_text) or self._stored == progress
+        offered = self._state.offered
+        has_arrived = offered and offered[1] == self._snapshot.progress_text and offered[0].progress == progress
+        return has_arrived or self._stored == progress
 
     def _offer(self, progress: Progress, reply: ReconcileReply) -> None:
         body = self._snapshot.body
         version, finalizers = body["apiVersion"], custom_finalizers(body, self._snapshot.identity)
         if (progress.api_version, progress.finalizers) != (version, finalizers):
             progress = replace(progress, api_version=version, finalizers=finalizers)
-        text = reply.annotations[self._snapshot.keys.progress] = storage.dump(progress, self._writes + 1, self._room())
-        self._state.offered, self._state.contested = (progress, text), hash(self._snapshot.progress_text)
+        stored = storage.Stored(progress, self._writes + 1)
+        text = reply.annotations[self._snapshot.keys.progress] = storage.dump(progress, stored.writes, self._room())
+        self._state.offered, self._state.contested = (stored, text), hash(self._snapshot.progress_text)
 
     def _room(self) -> int:
         others = self._snapshot.annotations | {self._snapshot.keys.progress: ""}

@@ -13,7 +13,8 @@ from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.snapshot import Snapshot
-from hookop.core.status import ObjectState, ObjectStatus
+from hookop.core.status import HandlerStatus, ObjectState
+from hookop.core.verdict import plain_state
 from hookop.handlers.catalog import Catalog, ResourceHandlers
 from hookop.handlers.execution import Observer
 from hookop.handlers.verdict import operators_verdict_from
@@ -84,28 +85,31 @@ class Lag(Observer, Part):
             self._fetched[uid] = children, related
 
     def inspected(self, resource: Resource, snapshot: Snapshot, stored: Progress | None) -> None:
-        if resource not in self._resources:
+        if (handlers := self._resources.get(resource)) is None:
             return
-        known = Knowledge.among(snapshot, *self._fetched.pop(snapshot.uid, ((), ())))
-        found = operators_verdict_from(snapshot, stored, self._resources[resource], known)
+        others = self._fetched.pop(snapshot.uid, ((), ()))
+        statuses: Sequence[HandlerStatus] = ()
+        if (state := None if handlers.syncing else plain_state(snapshot, stored, handlers.changing)) is None:
+            found = operators_verdict_from(snapshot, stored, handlers, Knowledge.among(snapshot, *others))
+            state, statuses = found.state, found.handlers
         tracked, now = self._tracked(resource, snapshot.uid), time.time()
         heard, tracked.heard = tracked.heard, None
         was_paused = tracked.state is ObjectState.PAUSED
-        was_behind, tracked.state, tracked.version = tracked.behind, found.state, version_of(snapshot.body)
-        if found.converged:
+        was_behind, tracked.state, tracked.version = tracked.behind, state, version_of(snapshot.body)
+        if state is ObjectState.CONVERGED:
             if tracked.since is not None:
                 self._metrics.convergence(resource.name).observe(now - tracked.since)
             tracked.since = None
-        elif found.state is ObjectState.PAUSED:
+        elif state is ObjectState.PAUSED:
             tracked.since = None
-        elif found.state is ObjectState.UNHANDLED:  # so is a new object, until its first pass is stored
+        elif state is ObjectState.UNHANDLED:  # so is a new object, until its first pass is stored
             tracked.since = heard or (None if was_behind else tracked.since) or now
         elif was_paused:  # an old failure has had no chance to mend
             tracked.since = heard or now
         elif tracked.since is None:
-            tracked.since = min(heard or now, _failing_since(found) or now)
+            tracked.since = min(heard or now, _failing_since(statuses) or now)
 
-        unstamped = frozenset(snapshot.view(h.record.path, h.id).digest for h in found.handlers if h.unstamped)
+        unstamped = frozenset(snapshot.view(h.record.path, h.id).digest for h in statuses if h.unstamped)
         if unstamped - tracked.unstamped:
             self._metrics.unstamped(resource.name).inc()
         tracked.unstamped = unstamped or _NONE
@@ -124,6 +128,6 @@ class Lag(Observer, Part):
         return tracked
 
 
-def _failing_since(found: ObjectStatus) -> float | None:
+def _failing_since(statuses: Sequence[HandlerStatus]) -> float | None:
     """So that a restart does not make an old failure look new."""
-    return min((h.attempts.started for h in found.handlers if h.attempts.error and h.attempts.started), default=None)
+    return min((h.attempts.started for h in statuses if h.attempts.error and h.attempts.started), default=None)

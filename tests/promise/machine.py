@@ -11,10 +11,12 @@ import copy
 import hookop
 from hookop.children.owned import grouped
 from hookop.controller.writer import GoneError, OutdatedError, Writer
+from hookop.core import storage
 from hookop.core.documents import annotations_of, lookup, merged
 from hookop.core.essence import scope
+from hookop.core.snapshot import Snapshot
 from hookop.core.status import ObjectState
-from hookop.core.verdict import status_of
+from hookop.core.verdict import plain_state, status_of
 from hookop.handlers.catalog import Catalog
 from hookop.handlers.execution import Executor
 from hookop.kube.errors import ApiError, KubeError
@@ -412,6 +414,7 @@ class Machine:
         assert not self.violations, self.violations
         self.cleanup_is_never_skipped()
         self.converged_is_never_early()
+        self.the_plain_state_is_the_verdict()
         assert self.users_size in (None, self.body["spec"].get("size")), "a patch has overwritten the user's value"
 
     def cleanup_is_never_skipped(self):
@@ -424,6 +427,14 @@ class Machine:
             running = [job.name for job in self.halfway.values() if job not in (jobs.RESUME, None)]
             left = [*running, *self.unmet()]
             assert not left, f"it reads as converged too early for {left}"
+
+    def the_plain_state_is_the_verdict(self):
+        snapshot = Snapshot(self.body, IDENTITY)
+        stored = storage.load_own(snapshot.progress_text, snapshot.uid)
+        if not self.family and (state := plain_state(snapshot, stored and stored.progress, self.handlers.changing)):
+            found = status_of(self.body, IDENTITY, self.handlers.changing)
+            assert state is found.state, f"the metrics take it for {state}, and the verdict for {found.state}"
+            assert not any(each.unstamped or each.attempts.error for each in found.handlers), "the metrics miss news"
 
     def verdicts(self):
         known = (self.handlers.changing, *[None] * self.announced)

@@ -2,17 +2,19 @@
 
 import logging
 import os
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
-from hookop.core import planner, records, steady
+from hookop.core import plan, planner, records, steady, storage
 from hookop.core.ledger import Ledger
 from hookop.core.plan import _LifePlanner
 from hookop.core.progress import Record
 from hookop.core.snapshot import Snapshot
 from hookop.core.trust import Doubt
 from hookop.handlers import dependencies
+from hookop.reconciler import reconciler
 from hookop.reconciler.matcher import Matcher
 from hookop.reconciler.related import Related
 from tests.promise.machine import Machine
@@ -34,6 +36,36 @@ def _quiet():
 
 def test_the_promise_holds_on_random_walks_through_the_real_reconciler():
     walk(Machine, SEED, EXAMPLES)
+
+
+def test_what_is_spared_for_an_object_at_rest_would_have_changed_nothing(monkeypatch):
+    """Each plan is made again the long way, from the text on the object."""
+    taken, remembered = Counter(), reconciler._Reconciliation._remembered
+
+    def as_stored(progress):
+        return progress and storage.dump(replace(progress, finalizers=()), 1)
+
+    def checked_memory(call):
+        if found := remembered(call):
+            taken["memory"] += 1
+            read = storage.load(call._snapshot.progress_text)
+            assert (found, as_stored(found.progress)) == (read, as_stored(read.progress))
+        return found
+
+    def checked_plan(situation, handlers, filters):
+        with monkeypatch.context() as patch:
+            patch.setattr(plan, "owes_nothing", lambda *_: False)
+            long = plan.plan(situation, handlers, filters)
+        short = plan.plan(situation, handlers, filters)
+        if situation.stored and plan.owes_nothing(situation.snapshot, situation.stored, handlers):
+            taken["edited" if short.runs else "at rest"] += 1
+        assert (short, as_stored(short.progress)) == (long, as_stored(long.progress))
+        return short
+
+    monkeypatch.setattr(reconciler._Reconciliation, "_remembered", checked_memory)
+    monkeypatch.setattr(reconciler, "plan", checked_plan)
+    walk(Machine, SEED, EXAMPLES // 4)
+    assert taken.keys() == {"memory", "edited", "at rest"}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
