@@ -18,6 +18,7 @@ objects = logging.getLogger("hookop.objects")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _FIELDS = ("handler", "seq", "reason", "outcome")
 _MAX_ON_A_TOPIC = 100
+_LOGGING = vars(logging)
 
 
 class LogFormat(StrEnum):
@@ -56,15 +57,26 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
 
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
         """As `logging.Logger.log`, with secret values taken out of the message and the traceback."""
-        if self._scrub and self.isEnabledFor(level):
+        logger = self.logger
+        if not logger.isEnabledFor(level):
+            return
+        if self._scrub:
             text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
             if failure := kwargs.pop("exc_info", None):
                 error = failure[1] if isinstance(failure, tuple) else failure
                 error = error if isinstance(error, BaseException) else sys.exception()
                 text += "\n" + "".join(traceback.format_exception(error)).rstrip()
             msg, args = self._scrub(text), ()
-        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
-        super().log(level, msg, *args, **kwargs)
+        if kwargs or type(self).process is not ObjectLogger.process or type(logger) is not logging.Logger:
+            kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
+            super().log(level, msg, *args, **kwargs)
+            return
+        # The same record, without the search of the stack for the caller, which is a third of a line's cost.
+        caller = sys._getframe(1)
+        while caller.f_globals is _LOGGING and caller.f_back:  # as through `info`
+            caller = caller.f_back
+        file, line, function = caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name
+        logger.handle(logger.makeRecord(logger.name, level, file, line, msg, args, None, function, self.extra))
 
 
 class Once:
@@ -95,7 +107,11 @@ class PlainFormatter(logging.Formatter):
         if current_trace and (ids := current_trace(getattr(record, "hookop_trace", None))):
             context.append(f"trace_id={ids.trace_id}")
         prefix = f"[{' '.join(context)}] " if context else ""
-        return printable(f"{_timestamp(record)} {record.levelname:<7} {prefix}{super().format(record)}")
+        if record.exc_info or record.exc_text or record.stack_info:
+            text = super().format(record)
+        else:
+            text = record.message = record.getMessage()
+        return printable(f"{_timestamp(record)} {record.levelname:<7} {prefix}{text}")
 
 
 class JsonFormatter(logging.Formatter):
@@ -132,6 +148,8 @@ def configure(*, verbose: bool = False, quiet: bool = False, log_format: LogForm
 
 def printable(text: str) -> str:
     """Users' text can neither forge a line nor drive the terminal: later lines are indented, the rest escaped."""
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import orjson
+from msgspec import Struct
 
 from hookop.core.progress import Attempts
 from hookop.handlers.models import InvalidSpecError, as_model
@@ -21,25 +22,18 @@ from hookop.models.parsing import Parser
 _WITH_THE_SPEC = frozenset({"spec", "body", "old", "new", "diff"})
 
 
-class Lazy:
+class Lazy(Struct, eq=False):
     """An argument that costs something to build."""
 
-    __slots__ = ("build",)
-
-    def __init__(self, build: Callable[[], Any]) -> None:
-        self.build = build
+    build: Callable[[], Any]
 
 
 class ByName(Lazy):
     """An argument that goes only to a function that names it, never into `**kwargs`. An index of that name wins."""
 
-    __slots__ = ()
-
 
 class Whole(Lazy):
     """`old` or `new`, where it holds the essence or the object and not one field."""
-
-    __slots__ = ()
 
 
 def no_client(call: object) -> NoReturn:
@@ -77,13 +71,13 @@ class Arguments:
         return self._common[name](self) if name in self._common else self._shared[name]
 
     def for_signature(self, signature: Signature) -> dict[str, Any]:
-        sources = (self.own, self._common, self._shared)
+        sources = own, common, shared = self.own, self._common, self._shared
         if signature.wants_all:
             unnamed = {name for name, value in self.own.items() if isinstance(value, ByName)} - {*signature.names}
             left_out = signature.taken | (unnamed - self._shared.keys())
             given = {name: self[name] for source in sources for name in source if name not in left_out}
         else:
-            given = {name: self[name] for name in signature.names if any(name in source for source in sources)}
+            given = {name: self[name] for name in signature.names if name in own or name in common or name in shared}
         if self.target and self.target.unconverted and not _WITH_THE_SPEC.isdisjoint(given):
             raise InvalidSpecError(self.target.unconverted)
         if signature.parsers or self.spec_parser:

@@ -420,6 +420,8 @@ class Call(Arguments):
         return with_transforms(self.own.get("patch"), lambda: self.about.body)
 
     def _warn_of_nulls(self, result: Any) -> None:
+        if result is None and not self.own.get("patch"):
+            return
         at = "children" if self.declaration.kind is HandlerKind.SYNC else f"status.{self.id}"
         stored = result if self._traits.watched else None  # an admission handler's is dropped
         for each in (*non_finite_fields(stored, at), *non_finite_fields(self.own.get("patch") or None, "")):

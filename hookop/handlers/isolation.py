@@ -3,22 +3,18 @@
 import asyncio
 import contextvars
 from collections.abc import Coroutine
-from typing import Any, NamedTuple
+from typing import Any
 
 from hookop.handlers.failures import is_ctrl_c
 
-
-class Ending(NamedTuple):
-    """What a coroutine returned or raised."""
-
-    result: Any
-    error: BaseException | None
-    stopped: bool
-    """Its caller was cancelled meanwhile, whatever the coroutine made of that."""
+_UNSET = object()
 
 
-async def isolated(work: Coroutine[Any, Any, Any]) -> Ending:
-    """Await the work to its end. A cancellation is passed on to it, and the caller must raise that again."""
+async def isolated(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None, bool]:
+    """Await the work to its end. A cancellation is passed on to it, and the caller must raise that again.
+
+    Returns its result, its error, and whether the caller was cancelled meanwhile, whatever the work made of that.
+    """
     caller, context = asyncio.current_task(), contextvars.copy_context()
     assert caller
     before = caller.cancelling()
@@ -28,8 +24,9 @@ async def isolated(work: Coroutine[Any, Any, Any]) -> Ending:
         work.close()
         result, error = None, cancelled
     for variable, value in context.items():  # the next handler sees what this one has set
-        variable.set(value)
-    return Ending(result, error, caller.cancelling() > before)
+        if variable.get(_UNSET) is not value:
+            variable.set(value)
+    return result, error, caller.cancelling() > before
 
 
 async def _caught(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:

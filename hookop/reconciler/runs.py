@@ -231,6 +231,8 @@ class _Step:
             current_parent.reset(token)
 
     def _keep(self, patch: Object, result: Any) -> None:
+        if result is None and not patch and self.call.declaration.kind is not HandlerKind.CHANGE:
+            return
         stored, at = result_patch(self._id, result), ("status", self._id)
         if self.call.declaration.kind is HandlerKind.CHANGE and self._returned and lookup(patch, at) is None:
             old, new = lookup(self._pass.patched, at), lookup(stored, at)
