@@ -12,6 +12,8 @@ T = TypeVar("T")
 # A call that takes longer is waiting for a handler. So 100 workers start at most 400 slow objects a second,
 # which is more than one core can reconcile.
 _SLOW_SECONDS = 0.25
+# The least delay that uvloop's timers know.
+_TICK = 0.001
 _WARNING_SECONDS = 300
 
 
@@ -22,6 +24,9 @@ class Workers:
         self._count, self._cap, self._queue = count, cap, queue
         self._free = asyncio.Semaphore(count)
         self._warn_at = 0.0
+        self._slow_at: dict[object, float] = {}
+        """When each call that is under way will count as slow, soonest first. Few do, so they share one timer."""
+        self._timer: asyncio.TimerHandle | None = None
         self.busy = 0
 
     @property
@@ -36,27 +41,33 @@ class Workers:
         self._free.release()
 
     async def waiting_for(self, call: Awaitable[T]) -> T:
-        released = False
-
-        def slow() -> None:
-            nonlocal released
-            if not self._cap:
-                released = True
-                self.busy -= 1
-                self.release()
-            elif self.held_up and time.monotonic() >= self._warn_at:
-                self._warn_at = time.monotonic() + _WARNING_SECONDS
-                log.warning(
-                    "%d objects wait, as settings.execution.concurrency lets only %d have handlers running. "
-                    "Raise it, or leave it unset so that slow handlers hold up no other object.",
-                    *(len(self._queue), self._count),
-                )
-
-        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, slow)
+        self._slow_at[call] = time.monotonic() + _SLOW_SECONDS
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._find_slow)
         try:
             return await call
         finally:
-            timer.cancel()
-            if released:  # writes stay bounded, however many handlers end at once
+            was_slow = self._slow_at.pop(call, None) is None
+            if was_slow and not self._cap:  # writes stay bounded, however many handlers end at once
                 await self.acquire()
                 self.busy += 1
+
+    def _find_slow(self) -> None:
+        now, self._timer = time.monotonic(), None
+        for call, moment in list(self._slow_at.items()):
+            if moment > now:
+                self._timer = asyncio.get_running_loop().call_later(max(moment - now, _TICK), self._find_slow)
+                return
+            del self._slow_at[call]
+            self._on_slow()
+
+    def _on_slow(self) -> None:
+        if not self._cap:
+            self.busy -= 1
+            self.release()
+        elif self.held_up and time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARNING_SECONDS
+            log.warning(
+                "%d objects wait, as settings.execution.concurrency lets only %d have handlers running. "
+                "Raise it, or leave it unset so that slow handlers hold up no other object.",
+                *(len(self._queue), self._count),
+            )

@@ -38,6 +38,8 @@ class Writer:
 
     async def store(self, reply: ReconcileReply) -> None:
         orders = reply.orders
+        if not (orders.changes or reply.annotations or orders.health or self._finalizer(orders.finalizer)):
+            return None
         self._replaced, self._newer = reply.annotations, {"status": orders.status_now} if orders.status_now else {}
         try:
             await self._store(orders.changes, reply.annotations, orders.finalizer, orders.health)

@@ -7,19 +7,19 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import aiohttp
 import orjson
+from msgspec import Struct
 
 from hookop import floors
 from hookop.core.documents import Object, decode
 from hookop.errors import OperatorError
 from hookop.kube.connection import Credentials, CredentialsError, Tls
 from hookop.kube.credentials import Login
-from hookop.kube.errors import ApiError, SilenceError, UnreachableError
+from hookop.kube.errors import ApiError, KubeError, SilenceError, UnreachableError
 from hookop.kube.throttle import Throttle
 from hookop.logs import log
 from hookop.tracer import Tracer
@@ -44,10 +44,11 @@ _HEADERS: dict[str, Any] = (
 # The API server reads an apply body as YAML, which changes or refuses these characters unless they are escaped.
 _UNSAFE_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+_NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError)
+_GO_ESCAPES = [(each.encode(), b"\\u%04x" % ord(each)) for each in "<>&\u2028\u2029"]
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(Struct, frozen=True):
     body: Any
     warnings: list[str]
 
@@ -99,8 +100,8 @@ class Client:
 
     async def get_bytes(self, path: str, query: Query, accept: str, most: float) -> bytes | None:
         """The answer as it came; or None, with the rest unread, once it is longer than `most` bytes."""
-        limit = aiohttp.ClientTimeout(total=self.request_timeout, sock_connect=self._connect_timeout)
-        async with self._open("GET", path, query, {"Accept": accept}, None, limit) as response:
+        limit = _limit(self.request_timeout, self._connect_timeout)
+        async with self._open(path, query, accept, limit) as response:
             self._warnings(path, query, response)
             chunks, size = [], 0
             async for chunk in response.content.iter_any():
@@ -145,16 +146,20 @@ class Client:
         """One request. Raises ApiError or UnreachableError. A 401 is tried again with fresh credentials, and a 429 in
         its turn. A request with a `timeout` of its own, such as a Lease's renewal, never waits for a turn.
         """
-        limit = aiohttp.ClientTimeout(total=timeout or self.request_timeout, sock_connect=self._connect_timeout)
+        limit = _limit(timeout or self.request_timeout, self._connect_timeout)
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else orjson.dumps(body)
         if data and content_type == JSON_PATCH:
             data = _spelled_as_in_go(data)
         elif data and content_type == APPLY_PATCH:
             data = _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-        async with self._open(method, path, query, headers, data, limit, urgent=timeout is not None) as response:
-            answer = decode(await response.read())
-            return Response(answer, self._warnings(path, query, response, answer))
+        server, urgent = self.credentials.server, timeout is not None
+        try:
+            async with await self.respond(method, path, query, headers, data, limit, urgent=urgent) as response:
+                answer = decode(await response.read())
+                return Response(answer, self._warnings(path, query, response, answer))
+        except _NO_ANSWER as error:
+            raise _unreachable(server, limit, error) from None
 
     @contextlib.asynccontextmanager
     async def watch(
@@ -162,7 +167,7 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[Object]]:
         """Open a watch, whose events may be of any size. `silence` seconds without a byte raise SilenceError."""
         limit = aiohttp.ClientTimeout(total=None, sock_connect=self._connect_timeout, sock_read=silence)
-        async with self._open("GET", path, {**query, "watch": "true"}, {"Accept": JSON}, None, limit) as response:
+        async with self._open(path, {**query, "watch": "true"}, JSON, limit) as response:
             self._warnings(path, query, response)
             yield _events(response, decode)
 
@@ -176,25 +181,14 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def _open(
-        self,
-        method: str,
-        path: str,
-        query: Query | None,
-        headers: dict[str, str],
-        data: bytes | None,
-        limit: aiohttp.ClientTimeout,
-        *,
-        urgent: bool = False,
+        self, path: str, query: Query, accept: str, limit: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.credentials.server
         try:
-            async with await self.respond(method, path, query, headers, data, limit, urgent=urgent) as response:
+            async with await self.respond("GET", path, query, {"Accept": accept}, None, limit) as response:
                 yield response
-        except (aiohttp.ClientError, TimeoutError, OSError, orjson.JSONDecodeError) as error:
-            if _is_silence(error):
-                raise SilenceError(f"{server} sent nothing for {limit.sock_read:g}s") from None
-            problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
-            raise UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}") from None  # a proxy's password
+        except _NO_ANSWER as error:
+            raise _unreachable(server, limit, error) from None
 
     async def respond(
         self,
@@ -310,6 +304,18 @@ def timestamp(moment: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
+@lru_cache(maxsize=16)
+def _limit(total: float, connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, sock_connect=connect)
+
+
+def _unreachable(server: str, limit: aiohttp.ClientTimeout, error: Exception) -> KubeError:
+    if _is_silence(error):
+        return SilenceError(f"{server} sent nothing for {limit.sock_read:g}s")
+    problem = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)
+    return UnreachableError(f"{server}: {_USER_IN_URL.sub('', problem)}")  # a proxy's password
+
+
 def _is_silence(error: Exception) -> bool:
     if hasattr(aiohttp, "SocketTimeoutError"):
         return isinstance(error, aiohttp.SocketTimeoutError)
@@ -318,8 +324,8 @@ def _is_silence(error: Exception) -> bool:
 
 def _spelled_as_in_go(encoded: bytes) -> bytes:
     """The API server evaluates a `test` of a string on the JSON text, and Go escapes these characters."""
-    for character in "<>&\u2028\u2029":
-        encoded = encoded.replace(character.encode(), b"\\u%04x" % ord(character))
+    for character, escaped in _GO_ESCAPES:
+        encoded = encoded.replace(character, escaped)
     return encoded
 
 
