@@ -98,8 +98,9 @@ class Once:
 
 class PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        context = [f"{key}={value}" for key in _FIELDS if (value := getattr(record, key, None)) is not None]
-        if isinstance(reference := getattr(record, "object", None), dict):
+        fields = vars(record)
+        context = [f"{key}={fields[key]}" for key in _FIELDS if key in fields and fields[key] is not None]
+        if isinstance(reference := fields.get("object"), dict):
             name = "/".join(filter(None, (reference.get("namespace"), reference.get("name"))))
             context.insert(0, f"{reference.get('kind')} {name}")
         elif record.name != log.name:

@@ -4,12 +4,13 @@ This is Metacontroller's DecoratorController hook protocol. What it cannot carry
 which a reply has only if the request had it. Only `hookop.remote.metacontroller` meets a request without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
 from hookop.core.conditions import patched
 from hookop.core.documents import Object
@@ -155,6 +156,10 @@ def applied(body: Object, changes: Sequence[Change]) -> Object:
     return body
 
 
+Close = Callable[[Object, LoopReport], bool]
+"""Takes the API server's answer to a reply's last write. True if the object is then at rest, with no further call."""
+
+
 class LoopOrders(Message):
     """What only hookop's own loop is asked to do."""
 
@@ -183,6 +188,8 @@ class LoopOrders(Message):
     """A handler was not asked, as it picks other objects than `pickedBy`: call `/customize` again."""
     redacted: bool = False
     """Parts of the object are secret, so the API server's complaints, which quote values, must not be shown."""
+    close: SkipJsonSchema[Close | None] = Field(default=None, exclude=True)
+    """For a loop in the same process. Middleware that needs the call after the write takes it out."""
 
 
 class ReconcileReply(Message):
@@ -230,13 +237,16 @@ class ReconcileRequest(Message):
         delay: float | None = None,
         running: bool = False,
         preparing: bool = False,
+        close: Close | None = None,
     ) -> ReconcileReply:
         """`delay`: when to call again, or None for never."""
         return ReconcileReply(
             annotations=annotations or {},
             resync_after_seconds=0 if delay is None else max(delay, _SOONEST),
             finalized=self.finalizing and finalizer is False,
-            hookop=LoopOrders(changes=list(changes), finalizer=finalizer, running=running, preparing=preparing),
+            hookop=LoopOrders(
+                changes=list(changes), finalizer=finalizer, running=running, preparing=preparing, close=close
+            ),
         )
 
 

@@ -14,14 +14,14 @@ from hookop.controller.workers import Workers
 from hookop.controller.workqueue import WorkQueue
 from hookop.controller.writer import GoneError, OutdatedError, Writer
 from hookop.core.annotations import Identity
-from hookop.core.documents import Object
+from hookop.core.documents import Object, version_of
 from hookop.core.resources import Resource
 from hookop.kube import warnings
 from hookop.kube.errors import KubeError
 from hookop.kube.retry import backoff
 from hookop.logs import ObjectLogger
 from hookop.part import Part, Which
-from hookop.protocol import LoopReport, NoReplyError, Reconcile, ReconcileReply, ReconcileRequest
+from hookop.protocol import Close, LoopReport, NoReplyError, Reconcile, ReconcileReply, ReconcileRequest
 from hookop.tasks import KeyedTasks
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 10.0
@@ -138,11 +138,16 @@ class Controller(Part):
         if self._informers.lack(key.namespace) and informer.store.get(key):
             self._first_list.passed(key)
             return _UNLISTED_RECHECK
+        close: Callable[[Entry], bool] | None = None
         while rounds < _ROUNDS:
             self.queue.caught_up(key)
             self.working[key] = time.monotonic()
             if (entry := informer.store.get(key)) is None:
                 return None
+            if close and close(entry):
+                self._reports.pop(key, None)
+                return None
+            close = None
             body, report = entry.body, self._reports.get(key) or LoopReport()
             report.listed = entry.uid in self._first_list.uids
             request = ReconcileRequest(object=body, finalizing=entry.terminating, hookop=report)
@@ -172,6 +177,8 @@ class Controller(Part):
                     self._first_list.passed(key)
                 if writer.body is body and (parks or not orders.running):
                     return reply.resync_after_seconds or None
+                if orders.close and not has_steps:
+                    close = partial(_closes, orders.close, writer.body, report)
             finally:
                 warnings.made_from.reset(writing)
                 if writer.body is not body:
@@ -215,6 +222,12 @@ class Controller(Part):
             await self._reconcile(ReconcileRequest(object=entry.body, finalizing=True, hookop=report))
         except Exception as error:
             ObjectLogger(entry.body).warning("Cannot tell the reconciler of the deletion: %s", error)
+
+
+def _closes(close: Close, written: Object, report: LoopReport, latest: Entry) -> bool:
+    """Never if the watch has brought a later state than our write's, which is then to be reconciled."""
+    is_ours = latest.uid == written["metadata"]["uid"] and 0 < latest.version == version_of(written)
+    return is_ours and close(written, report)
 
 
 def _objects_in(request: ReconcileRequest, reply: ReconcileReply) -> Iterator[Object]:

@@ -58,7 +58,7 @@ class Ledger:
             return self._note_repeat(run.handler.id, replace(record, attempts=attempts))
         if attempts.state is State.SUCCEEDED and run.reason in (Reason.CREATE, Reason.UPDATE):
             base = record.base and run.view.digest
-            subs = {key: sub for key, sub in record.subs.items() if sub != Attempts()}  # less those that never came
+            subs = record.subs and {k: sub for k, sub in record.subs.items() if sub != Attempts()}  # those that came
             record = replace(record, attempts=attempts, owes_create=False, base=base, tried=(), subs=subs, cause=None)
             if record.inputs:
                 record = replace(record, inputs=counted(record, run.view, record.inputs))

@@ -18,6 +18,7 @@ from hookop.core.progress import UNKNOWN_VALUE, Record, State
 from hookop.core.records import IDLE, align, attempting, counted, input_news, refreshed
 from hookop.core.repeats import repeat_at
 from hookop.core.rest import is_edited, owes_nothing
+from hookop.core.snapshot import View
 
 _UNKNOWN_BASE = Baseline.lost(UNKNOWN_VALUE)
 
@@ -151,7 +152,7 @@ class _LifePlanner(Planner[H]):
             if self.filters.select(handler, reason, old):
                 selected = True
                 if self.filters.accept(handler, reason, old):
-                    return self._schedule(handler, reason, value(base) if key == UNKNOWN_VALUE else old)
+                    return self._schedule(handler, reason, view, value(base) if key == UNKNOWN_VALUE else old)
         if selected:
             return self._pass_over(handler)
         # Once it is stored as owed, no write for each further change to inputs that it does not act on.
@@ -160,11 +161,11 @@ class _LifePlanner(Planner[H]):
         self.records[handler.id] = found if owed or handler.id not in self.outdated else record
         return self._skip(handler)
 
-    def _schedule(self, handler: H, reason: Reason, old: Any) -> None:
-        record, view = self.records[handler.id], self._view(handler)
+    def _schedule(self, handler: H, reason: Reason, view: View, old: Any) -> None:
+        record = self.records[handler.id]
         self.claimed.add(handler.id)
         if not (handler.depends and self._is_held(handler, reason)) and self._is_due(handler, reason, record, view):
-            self._mark(handler, reason)
+            self._mark(handler, reason, view)
             cause = None if record.attempts.failures else self.records[handler.id].cause
             self.plan.runs.append(Run(handler, reason, view, old, cause=cause))
         elif record.skipped:
@@ -221,18 +222,19 @@ class _LifePlanner(Planner[H]):
         for handler in self._declared(Reason.UPDATE) if creating or Reason.RESUME in running.values() else ():
             reason = running.get(handler.id)
             exposed = reason is Reason.RESUME or (creating and reason is None)
+            if not exposed:
+                continue
             record, view = self.records[handler.id], self._view(handler)
             news = record.has_news(view) or handler.id in self.outdated
-            if exposed and news and not self._shown_behind(handler, Reason.UPDATE):
+            if news and not self._shown_behind(handler, Reason.UPDATE):
                 if record.skipped:  # which has put its inputs back
                     self.records[handler.id] = self.outdated.get(handler.id, record)
-                self._mark(handler, Reason.UPDATE)
+                self._mark(handler, Reason.UPDATE, view)
                 if record.skipped:
                     self._skip(handler)
 
-    def _mark(self, handler: H, reason: Reason) -> None:
+    def _mark(self, handler: H, reason: Reason, view: View) -> None:
         """Rule 2. A write of our own also shuts out any that an earlier process left on its way."""
-        view = self._view(handler)
         record = self.records[handler.id] = attempting(self.records[handler.id], view)
         if handler.judges_old and record.base:
             self.records[handler.id] = record.having_tried(view.digest)

@@ -59,6 +59,9 @@ class Resource:
         segment = name and name.replace("%", "%25").replace("/", "%2F").replace("?", "%3F").replace("#", "%23")
         return "/".join(filter(None, (root, within, self.plural, segment, subresource)))
 
+    def __hash__(self) -> int:
+        return hash(self.plural)  # it is in every key, and a string remembers its hash
+
     def __str__(self) -> str:
         return self.name
 

@@ -105,6 +105,10 @@ class ResourceHandlers:
         traits = [declaration.traits for declaration in declarations]
         self.watched, self.written = any(t.watched for t in traits), any(t.written for t in traits)
         self.stamped, self.local = any(t.stamped for t in traits), any(t.local for t in traits)
+        self.goes_by_object = not (syncing or converter or self.local or self.has_inputs or self.limited) and not any(
+            d.filter.signatures or (d.path and not d.on_a_change) for d in declarations if d.traits.reasons
+        )
+        """Nothing but an edit gives an object at rest any work, and no result changes what a filter says of it."""
 
     @cached_property
     def admitting(self) -> Mapping[HandlerKind, Mapping[str, Declaration]]:

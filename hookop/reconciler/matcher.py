@@ -104,9 +104,10 @@ class Matcher:
         return rule.selects_all or self._ask(declaration, reason, old, rule.selects)
 
     def _accepts(self, declaration: Declaration, reason: Reason, old: Any) -> bool:
-        rule, new = declaration.filter, self._view(declaration).value
+        rule = declaration.filter
         if rule.accepts_all or not declaration.on_a_change or declaration in self._errors:
             return True
+        new = self._view(declaration).value
         return self._ask(declaration, reason, old, lambda call: rule.accepts(old, new, call))
 
     def _ask(self, declaration: Declaration, reason: Reason, old: Any, question: Callable[[Arguments], bool]) -> bool:

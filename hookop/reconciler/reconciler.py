@@ -20,7 +20,9 @@ from hookop.core.progress import Progress
 from hookop.core.resources import Resource
 from hookop.core.rest import is_edited, owes_nothing
 from hookop.core.snapshot import Snapshot
+from hookop.core.status import ObjectState
 from hookop.core.trust import Doubt
+from hookop.core.verdict import plain_state
 from hookop.handlers.catalog import Catalog, Handler, ResourceHandlers
 from hookop.handlers.execution import Executor
 from hookop.handlers.kinds import HandlerKind
@@ -28,8 +30,9 @@ from hookop.handlers.related import Picker
 from hookop.kube.client import Client
 from hookop.logs import ObjectLogger, log
 from hookop.part import Part, Which, everything
-from hookop.protocol import ReconcileReply, ReconcileRequest, ungrouped
+from hookop.protocol import LoopReport, ReconcileReply, ReconcileRequest, ungrouped
 from hookop.reconciler import messages
+from hookop.reconciler.closing import is_as_left
 from hookop.reconciler.in_flight import InFlight, edition
 from hookop.reconciler.limits import Limits
 from hookop.reconciler.matcher import Matcher
@@ -128,6 +131,28 @@ class Reconciler(Part):
 
         pass_.task.add_done_callback(ended)
         return pass_
+
+    def close(
+        self, handlers: ResourceHandlers, state: InFlight, done: Pass, written: Object, report: LoopReport
+    ) -> bool:
+        """What a call with `written` would do, if that is only to see the pass stored and find the object at rest."""
+        offered, began = state.offered, done.snapshot
+        if not (offered and state.pass_ is done and is_as_left(done, written)):
+            return False
+        snapshot, progress, now = began.with_body(written), offered[0].progress, self.executor.clock()
+        state.outbox.settle(report)
+        if state.outbox or offered[1] != snapshot.progress_text or state.anothers or done.ledger.resumes:
+            return False
+        if snapshot.has_finalizer != done.plan.needs_finalizer or state.is_stale(written, now):
+            return False
+        if plain_state(snapshot, progress, handlers.changing) is not ObjectState.CONVERGED:
+            return False
+        for observer in self.executor.observers:
+            observer.inspected(handlers.resource, snapshot, progress)
+        _finish(state, done, snapshot, now)
+        state.contested = None
+        state.count_release(now, releasing=False, taking=False)
+        return True
 
     def forget(self, uid: str) -> None:
         state = self._in_flight.pop(uid, None)
@@ -237,17 +262,10 @@ class _Reconciliation:
                 if last.patched_paths:
                     correct_echoes(last, self._snapshot)
                 if self._is_stored(last.ledger.progress):
-                    self._finish(last)
+                    _finish(state, last, self._snapshot, self._executor.clock())
         is_draining = (draining := self._reconciler.draining) and draining(*self._target.key)
         next_step = state.pass_ or (self._request.reply() if is_draining else self._begin())
         return await self._join(next_step) if isinstance(next_step, Pass) else next_step
-
-    def _finish(self, done: Pass) -> None:
-        state, now = self._state, self._executor.clock()
-        state.resumes, state.echo = done.ledger.resumes, SelfWriteBackoff.after(state.echo, done, self._snapshot, now)
-        state.pass_ = state.offered = None
-        if state.pacing:
-            state.pacing.note(done, self._snapshot.body, now)
 
     def _begin(self) -> Pass | ReconcileReply:
         request, snapshot, state, now = self._request, self._snapshot, self._state, self._executor.clock()
@@ -371,7 +389,10 @@ class _Reconciliation:
         may_release = not running and pass_.snapshot.terminating and not self._snapshot.paused
         finalizer = pass_.ledger.needs_finalizer if may_release else None
         delay = None if running else 0
-        reply = request.reply(changes=changes, finalizer=finalizer, running=running, delay=delay)
+        # Another framework's state on the object is looked after by its middleware, in the next call.
+        may_close = not running and self._handlers.goes_by_object and not self._executor.manner
+        close = partial(self._reconciler.close, self._handlers, state, pass_) if may_close else None
+        reply = request.reply(changes=changes, finalizer=finalizer, running=running, delay=delay, close=close)
         if not self._is_stored(progress := pass_.ledger.progress) or (state.outbox and not request.report.acknowledges):
             self._offer(progress, reply)
         return reply
@@ -394,6 +415,13 @@ class _Reconciliation:
     def _room(self) -> int:
         others = self._snapshot.annotations | {self._snapshot.keys.progress: ""}
         return MAX_ANNOTATION_BYTES - annotation_bytes(others) - _ROOM_FOR_COUNTERS
+
+
+def _finish(state: InFlight, done: Pass, stored: Snapshot, now: float) -> None:
+    state.resumes, state.echo = done.ledger.resumes, SelfWriteBackoff.after(state.echo, done, stored, now)
+    state.pass_ = state.offered = None
+    if state.pacing:
+        state.pacing.note(done, stored.body, now)
 
 
 def _name_of(snapshot: Snapshot) -> tuple[object, ...]:

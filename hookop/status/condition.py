@@ -147,6 +147,7 @@ class Conditions:
         if misleads := not moving and kind.misleads(body, first) and kind.update(body, first):
             latest, done = await self._write(kind, body, misleads)
         reply = await self._inner(request)
+        reply.orders.close = None  # the call after the write may have a verdict to repeat
         if latest is not body:
             reply.orders.status_now = latest.get("status")
         if _can_carry(kind, request, reply):

@@ -171,6 +171,7 @@ class Machine:
             self.reconcile_one = self.family.around(self.reconciler, catalog, executor)
         self.listed, self.report, self.started_at = listed, LoopReport(), len(self.history)
         self.secret_seen_at = self.started_at - 1
+        self.closed_at = None  # the state for which the loop makes no further call
         self.effects.pop(jobs.RESUME.thing, None)
 
     def function_for(self, group):
@@ -252,6 +253,8 @@ class Machine:
         with contextlib.suppress(KubeError, OutdatedError, GoneError):
             if save_midway or not self.halfway:
                 self.loop.run_until_complete(writer.store(reply))
+                if reply.orders.close and writer.body is not body and reply.orders.close(writer.body, self.report):
+                    self.closed_at, self.report = self.body, LoopReport()
             return reply, wrote or writer.body is not body
         return reply, True
 
@@ -393,7 +396,7 @@ class Machine:
     def until_at_rest(self, waits=True):
         """No more edits or faults. The loop calls again only when a reply or a write tells it to."""
         for _ in range(100):
-            if self.gone:
+            if self.gone or self.body is self.closed_at:
                 return
             seen = self.body
             reply, wrote = self.turn(seen)

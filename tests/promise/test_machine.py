@@ -39,7 +39,7 @@ def test_the_promise_holds_on_random_walks_through_the_real_reconciler():
 
 
 def test_what_is_spared_for_an_object_at_rest_would_have_changed_nothing(monkeypatch):
-    """Each plan is made again the long way, from the text on the object."""
+    """Each plan is made again the long way, from the text on the object, and each call that was spared is made."""
     taken, remembered = Counter(), reconciler._Reconciliation._remembered
 
     def as_stored(progress):
@@ -62,10 +62,22 @@ def test_what_is_spared_for_an_object_at_rest_would_have_changed_nothing(monkeyp
         assert (short, as_stored(short.progress)) == (long, as_stored(long.progress))
         return short
 
+    def checked_close(life, body, *faults, turn=Machine.turn, **more):
+        before, ending = life.closed_at, turn(life, body, *faults, **more)
+        if life.closed_at is not before:
+            taken["closed"] += 1
+            state = life.reconciler._in_flight["u"]
+            kept = [getattr(state, name) for name in state.__slots__]
+            reply, wrote = turn(life, life.body)
+            assert not (wrote or life.halfway or reply.resync_after_seconds), "the call that was spared had work"
+            assert kept == [getattr(state, name) for name in state.__slots__]
+        return ending
+
+    monkeypatch.setattr(Machine, "turn", checked_close)
     monkeypatch.setattr(reconciler._Reconciliation, "_remembered", checked_memory)
     monkeypatch.setattr(reconciler, "plan", checked_plan)
     walk(Machine, SEED, EXAMPLES // 4)
-    assert taken.keys() == {"memory", "edited", "at rest"}
+    assert taken.keys() == {"closed", "memory", "edited", "at rest"}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
