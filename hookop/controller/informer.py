@@ -68,7 +68,7 @@ class Informer:
             query = {**query, "labelSelector": ",".join(filter(None, (query.get("labelSelector"), implied)))}
         kind = partial(NarrowedReflector, store=self.store) if implied else Reflector
         self.reflectors = {
-            namespace: kind(client, resource, namespace, self, scope.timing, scope.covers, query)
+            namespace: kind(client, resource, namespace, self, scope.timing, scope.covers, query, known=self.store.get)
             for namespace in scope.watched_namespaces(resource)
         }
         self.skipped: set[str | None] = set()
@@ -107,15 +107,19 @@ class Informer:
                 self._announce(key, None if first else "MODIFIED" if before else "ADDED", entry)
 
     def changed(self, event_type: str, body: Object) -> None:
-        key, entry = Key.of(self.resource, body), Entry.of(body)
-        self._deleted.discard(key)
+        key, uid, version = Key.of(self.resource, body), body["metadata"]["uid"], version_of(body)
+        known, entry = self.store.get(key), None
+        if self._deleted:
+            self._deleted.discard(key)
         if event_type not in ("DELETED", "LEFT"):
-            self._take(key, entry, Origin.WATCH)
-        elif known := self.store.get(key, entry.uid):  # not its namesake, which we have just made
-            relabelled = known.ahead and self._applied and known.version > entry.version
+            if _is_news(known, uid, version):
+                self._put(key, known, entry := Entry.of(body), Origin.WATCH)
+        elif known and known.uid == uid:  # not its namesake, which we have just made
+            relabelled = known.ahead and self._applied and known.version > version
             if not relabelled:  # it merely lost its label, and has it back from us
                 self._put(key, known, None, Origin.WATCH)
-        self._announce(key, event_type, entry)
+        if self._on_event:  # else the echo of our own write need not be encoded
+            self._announce(key, event_type, entry or Entry.of(body))
 
     def replay(self) -> None:
         """Tell listeners that came after the first list what it held, as it now stands."""
@@ -168,15 +172,9 @@ class Informer:
 
     def _take(self, key: Key, entry: Entry, origin: Origin) -> bool:
         """Returns whether the watch's state is news."""
-        known = self.store.get(key)
-        if known and entry.version:
-            if (known.uid, known.version) == (entry.uid, entry.version):
-                known.ahead = False
-                return False
-            if known.ahead and known.version > entry.version:
-                return False
-        self._put(key, known, entry, origin)
-        return True
+        if is_news := _is_news(known := self.store.get(key), entry.uid, entry.version):
+            self._put(key, known, entry, origin)
+        return is_news
 
     def _put(self, key: Key, old: Entry | None, new: Entry | None, origin: Origin) -> None:
         self.store.put(key, new)
@@ -188,3 +186,13 @@ class Informer:
     def _announce(self, key: Key, event_type: str | None, entry: Entry) -> None:
         for listener in self._on_event:
             listener(key, event_type, entry)
+
+
+def _is_news(known: Entry | None, uid: str, version: int) -> bool:
+    """Of a state that the watch brings. If that is the known one, it is `ahead` no longer."""
+    if not (known and version):
+        return True
+    if known.version == version and known.uid == uid:
+        known.ahead = False
+        return False
+    return not (known.ahead and known.version > version)

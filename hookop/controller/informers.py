@@ -259,4 +259,5 @@ class FirstList:
 
     def check(self) -> None:
         if self._synced.is_set() and not self._waiting:
+            self._waiting.clear()  # only this frees its table
             self.done.set()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from hookop.controller.store import Entry, Key
+from hookop.controller.store import UNPACKED, Entry, Key
 from hookop.core.documents import Object, decode, version_of
 from hookop.core.resources import Resource
 from hookop.kube.client import Client
@@ -58,7 +58,9 @@ class Reflector:
     query: Mapping[str, str] = field(default_factory=dict)
     log: logging.Logger = log
     decode: Callable[[bytes], Object] = decode
-    """For an event. Of an object that is not wanted it need give no more than `wanted` asks for, and the version."""
+    """For an event. It may give a bookmark in place of one whose object is not wanted."""
+    known: Callable[[Key], Entry | None] = lambda key: None
+    """What the handler has already, so that a list holds no second copy of it."""
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held during a list, for which `wanted` must take in no more at the end than at the start."""
     synced: asyncio.Event = field(default_factory=asyncio.Event)
@@ -148,7 +150,14 @@ class Reflector:
         entries: dict[Key, Entry] = {}
         version = ""
         async for each in pages(self.client, self.resource, self.namespace, self.timing.page_size, self.query):
-            entries |= {Key.of(self.resource, body): Entry.of(body) for body in each.items if wanted(body)}
+            for body in filter(wanted, each.items):
+                key, entry = Key.of(self.resource, body), Entry.of(body)
+                known = self.known(key)
+                if known and not known.ahead and known.reads_as(entry):
+                    entry = known
+                elif len(entries) >= UNPACKED:
+                    entry.pack()
+                entries[key] = entry
             version, self.active_at = each.version, time.monotonic()
         return entries, version
 

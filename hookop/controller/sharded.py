@@ -186,7 +186,9 @@ class ShardedInformer(Informer):
             head = _HEAD_OF(line)
         except (msgspec.DecodeError, RecursionError):  # a bookmark, an error, or an object that is too deep
             head = None
-        event: Object = decode(line) if head is None or self._wanted(feed, head["object"]) else head
+        if head and not self._wanted(feed, head["object"]):
+            return {"type": "BOOKMARK", "object": head["object"]}  # its version is all that counts
+        event: Object = decode(line)
         return event
 
     def _shard_at(self, key: Key, entry: Entry) -> int | None:

@@ -1,7 +1,10 @@
 """The latest known state of the objects of one kind."""
 
+import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -9,6 +12,18 @@ import orjson
 from hookop.core.documents import Object, controller_of, encode_cut, version_of
 from hookop.core.resources import Resource
 from hookop.protocol import RelatedRule
+
+# So many of a store's objects, those that changed last, are not packed: work on them is likely under way.
+UNPACKED = 500
+# Packing more would hold up the event loop for over a millisecond, and what is larger is mostly base64.
+_MAX_PACKED_BYTES = 64 * 1024
+_OPEN_BRACE = ord("{")
+
+
+@lru_cache(maxsize=4096)
+def _shared(namespace: str | None) -> str | None:
+    """One string for all keys in a namespace. Python 3.12 would never free one that is interned."""
+    return namespace
 
 
 class Key(NamedTuple):
@@ -18,21 +33,22 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, resource: Resource, body: Object) -> "Key":
-        return cls(resource, body["metadata"].get("namespace"), body["metadata"]["name"])
+        return cls(resource, _shared(body["metadata"].get("namespace")), body["metadata"]["name"])
 
     @property
     def url(self) -> str:
         return self.resource.url(self.namespace, self.name)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     """Kept as JSON: a fraction of the memory of dicts, and each reader gets a copy of its own."""
 
     uid: str
     version: int
     terminating: bool
-    encoded: bytes
+    _text: bytes
+    """JSON, or that in zlib's format, which starts with no brace. One field, as other threads may read it."""
     ahead: bool = False
     """It came from the reply to our own request, so the watch may still bring older states."""
     _metadata: Object | None = None
@@ -43,13 +59,26 @@ class Entry:
         return cls(metadata["uid"], version_of(body), bool(metadata.get("deletionTimestamp")), encoded, ahead)
 
     @property
+    def encoded(self) -> bytes:
+        text = self._text
+        return text if text[0] == _OPEN_BRACE else zlib.decompress(text)
+
+    def pack(self) -> None:
+        """Take about a third of the memory. Reading it then takes twice as long."""
+        text = self._text
+        if text[0] == _OPEN_BRACE and len(text) <= _MAX_PACKED_BYTES:
+            self._text = min(text, zlib.compress(text, 1), key=len)
+
+    @property
     def body(self) -> Object:
         body: Object = orjson.loads(self.encoded)
         return body
 
     def reads_as(self, other: "Entry") -> bool:
         """One version can read in two ways: a CRD's defaults, pruning and conversion apply as an object is read."""
-        return self.version == other.version and (self.encoded == other.encoded or self.body == other.body)
+        if self.version != other.version:
+            return False
+        return self is other or self.encoded == other.encoded or self.body == other.body
 
     @property
     def metadata(self) -> Object:
@@ -79,6 +108,7 @@ class Store:
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._entries: dict[tuple[str | None, str], Entry] = {}
+        self._unpacked: OrderedDict[tuple[str | None, str], Entry] = OrderedDict()
         self._by_label: KeySets | None = None
         self._indexes: list[tuple[Callable[[Entry], Iterable[Hashable]], KeySets]] = []
 
@@ -131,7 +161,10 @@ class Store:
     def put(self, key: Key, entry: Entry | None) -> None:
         for by, index in self._indexes:
             index.move(key, by(old) if (old := self.get(key)) else (), by(entry) if entry else ())
+        self._unpacked.pop(at := key[1:], None)
         if entry:
-            self._entries[key[1:]] = entry
+            self._entries[at] = self._unpacked[at] = entry
+            if len(self._unpacked) > UNPACKED:
+                self._unpacked.popitem(last=False)[1].pack()
         else:
-            del self._entries[key[1:]]
+            del self._entries[at]

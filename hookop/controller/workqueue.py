@@ -41,7 +41,10 @@ class WorkQueue(Generic[K]):
         await self._available.acquire()
         self._turn += 1
         backlog_first = self._backlog and self._turn % _BACKLOG_TURN == 0
-        key, _ = (self._backlog if backlog_first or not self._fresh else self._fresh).popitem(last=False)
+        line = self._backlog if backlog_first or not self._fresh else self._fresh
+        key, _ = line.popitem(last=False)
+        if not line:
+            line.clear()  # only this frees its table
         self._active.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()

@@ -112,3 +112,12 @@ def test_our_own_deletion_is_no_sign_of_a_restore_until_the_watch_has_passed_it(
     assert kind.informer.agrees(reflector, {KEY: 1})
     catch_up(kind)
     assert not kind.informer.agrees(reflector, {KEY: 1})
+
+
+def test_the_echo_of_a_write_is_not_encoded_unless_events_have_a_listener(monkeypatch):
+    informer = Informer(None, WatchScope([MAPS]), Watch(MAPS, {}))
+    informer.written(body(3))
+    monkeypatch.delattr(Entry, "of")
+    informer.changed("MODIFIED", body(2))
+    informer.changed("MODIFIED", body(3))
+    assert (informer.store.get(KEY).version, informer.store.get(KEY).ahead) == (3, False)
