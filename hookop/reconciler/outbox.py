@@ -35,6 +35,8 @@ class _Entry:
 
 
 class Outbox:
+    __slots__ = ("_waiting",)  # every object has one
+
     def __init__(self) -> None:
         self._waiting: dict[str, _Entry] = {}
 
