@@ -174,4 +174,5 @@ async def rotation(framework, count=1000, unpicked=200):
     return figures
 
 
-SCENARIOS = (many_pods, large_secrets, slow_neighbours, picks_by_label, touched_children, rotation)
+PEAKS = (many_pods, large_secrets)
+TIMED = (slow_neighbours, picks_by_label, touched_children, rotation)

@@ -1,5 +1,6 @@
 """Medians, the targets and whether they hold, as Markdown and as a chart."""
 
+import operator
 import statistics
 
 SMALL, LARGE = 1000, 10_000
@@ -12,6 +13,45 @@ COMPARED = {
     "latency_ms": ("Median latency, ms", ".1f"),
     "resident_mb": ("Resident memory, MB", ".0f"),
 }
+FAMILY = {
+    "family_create_cpu_ms": ("Operator CPU per creation, ms", ".2f"),
+    "family_edit_cpu_ms": ("Operator CPU per edit, ms", ".2f"),
+    "family_rotate_cpu_ms": ("Operator CPU per rotation, ms", ".2f"),
+    "family_create_writes": ("Writes per creation", ".1f"),
+    "family_edit_writes": ("Writes per edit", ".1f"),
+    "family_rotate_writes": ("Writes per rotation", ".1f"),
+    "family_edit_api_server_cpu_ms": ("API server CPU per edit, ms", ".1f"),
+    "family_edit_latency_ms": ("Median latency of an edit, ms", ".1f"),
+    "family_rotate_latency_ms": ("Median latency of a rotation, ms", ".1f"),
+    "family_resident_mb": ("Resident memory, MB", ".0f"),
+}
+ALONE = {
+    "huge_objects": ("Objects in one process", ",.0f"),
+    "huge_fill_s": ("Filling etcd with them, s", ".0f"),
+    "huge_restart_s": ("Restart, s", ".0f"),
+    "huge_restart_peak_mb": ("Peak through the restart, MB", ".0f"),
+    "huge_peak_mb": ("Peak through the relist too, MB", ".0f"),
+    "huge_runs": ("Runs of the last handler in both", ".0f"),
+    "one_cpu_ms": ("One process: CPU per change, ms", ".2f"),
+    "four_cpu_ms": ("Four replicas: CPU per change, summed, ms", ".2f"),
+    "one_api_server_cpu_ms": ("One process: API server CPU per change, ms", ".1f"),
+    "four_api_server_cpu_ms": ("Four replicas: API server CPU per change, ms", ".1f"),
+    "one_writes": ("One process: writes per change", ".2f"),
+    "four_writes": ("Four replicas: writes per change", ".2f"),
+    "one_growth_mb": ("One process: memory for the further objects, MB", ".1f"),
+    "four_growth_mb": ("Four replicas: the same for the largest, MB", ".1f"),
+    "added_s": ("Shards have moved after a replica is added, s", ".1f"),
+    "stopped_s": ("Shards have moved after a replica is stopped, s", ".1f"),
+    "killed_s": ("Shards have moved after a replica is killed, s", ".1f"),
+    "idle_cpu_ms": ("An idle replica's CPU, ms a second", ".1f"),
+    "foreign_event_us": ("A replica's CPU for another shard's event, µs", ".0f"),
+    "foreign_batched_event_us": ("The same when it reads them in batches, µs", ".0f"),
+    "watcher_event_us": ("The API server's CPU for an event to a further watcher, µs", ".0f"),
+    "limited_1_per_second": ("Changes per second under a limit: one replica", ".1f"),
+    "limited_2_per_second": ("Changes per second under a limit: two replicas", ".1f"),
+    "limited_4_per_second": ("Changes per second under a limit: four replicas", ".1f"),
+}
+_HOLDS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
 
 
 class Results:
@@ -38,16 +78,30 @@ def targets(of):
 
     churn = (of.all("churn_resident_mb", size=None) or [[float("nan")] * 2])[-1]
     grown = (of("resident_mb", size=LARGE) - of("resident_mb")) * 1000 / (LARGE - SMALL)
+    huge = f"{once('huge_objects'):,.0f} objects through a restart and a relist"
     return [
+        ("CPU per change ÷ controller-runtime's", ratio("cpu_ms", "controller-runtime"), "≤", 2.2),
+        ("CPU per change ÷ tuned kopf's", ratio("cpu_ms", "kopf tuned"), "≤", 0.45),
+        ("Median latency ÷ tuned kopf's", ratio("latency_ms", "kopf tuned"), "≤", 1.1),
+        ("Memory for each further object, kB", grown, "≤", 3),
+        (f"{huge}: peak, MB", once("huge_peak_mb"), "<", 450),
+        (f"{huge}: writes", once("huge_writes"), "≤", 0),
+        (
+            "The largest of four replicas' memory for objects ÷ one process's",
+            once("four_growth_mb") / once("one_growth_mb"),
+            "≤",
+            0.35,
+        ),
+        ("Four replicas' CPU per change, summed ÷ one process's", once("four_cpu_ms") / once("one_cpu_ms"), "≤", 1.4),
+        ("Seconds until shards have moved to an added replica", once("added_s"), "≤", 30),
+        ("Seconds until shards have moved from a stopped replica", once("stopped_s"), "≤", 30),
         ("CPU per change ÷ kopf's", ratio("cpu_ms", "kopf"), "≤", 0.25),
-        ("CPU per change ÷ tuned kopf's", ratio("cpu_ms", "kopf tuned"), "≤", 0.8),
         ("Writes per change", of("writes"), "≤", 1),
         ("Changes per second ÷ kopf's", ratio("per_second", "kopf"), "≥", 3),
         ("Latency ÷ kopf's", ratio("latency_ms", "kopf"), "≤", 0.4),
         ("Memory ÷ kopf's, at 1,000", ratio("resident_mb", "kopf"), "≤", 1),
         ("Memory ÷ tuned kopf's, at 10,000", ratio("resident_mb", "kopf tuned", LARGE), "≤", 1),
         ("CPU per change at 10,000 ÷ at 1,000", of("cpu_ms", size=LARGE) / of("cpu_ms"), "≤", 1.25),
-        ("Memory for each further object, kB", grown, "≤", 6),
         ("Memory after all churn ÷ after its first tenth", churn[-1] / churn[max(0, len(churn) // 10 - 1)], "≤", 1.05),
         ("Writes in a restart over 10,000", of("restart_writes", size=LARGE), "≤", 0),
         (
@@ -94,12 +148,9 @@ def targets(of):
 def tables(of):
     lines = []
     for size in sorted({each["size"] for each in of.rounds} - {None}):
-        present = [name for name in FRAMEWORKS if of.all("cpu_ms", name, size)]
-        lines += ["", _row(f"{size:,} objects", *present), _row("---", *["--:"] * len(present))]
-        lines += [
-            _row(title, *(format(of(figure, name, size), style) for name in present))
-            for figure, (title, style) in COMPARED.items()
-        ]
+        lines += _table(of, f"{size:,} objects", COMPARED, size)
+    lines += _table(of, "A parent with three children and a Secret", FAMILY, None)
+    lines += _table(of, "Growth", ALONE, None)
     lines += ["", _row("Pairs left on an old spec", "median", "of"), _row("---", "--:", "--:")]
     for name in FRAMEWORKS:
         if of.all("left_behind", name, None):
@@ -107,7 +158,7 @@ def tables(of):
     lines += ["", _row("hookop", "Measured", "Target", ""), _row("---", "--:", "--:", "---")]
     for what, measured, comparison, limit in targets(of):
         if measured == measured:  # NaN is what was not run
-            holds = measured <= limit if comparison == "≤" else measured >= limit
+            holds = _HOLDS[comparison](measured, limit)
             lines.append(_row(what, f"{measured:.3g}", f"{comparison} {limit:g}", "met" if holds else "**missed**"))
     return "\n".join(lines)
 
@@ -131,6 +182,17 @@ def chart(of):
             ]
     head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 410" font-family="sans-serif" font-size="13">'
     return "\n".join([head, '<rect width="880" height="410" fill="white"/>', *shapes, "</svg>\n"])
+
+
+def _table(of, heading, figures, size):
+    """Of what was run."""
+    present = [name for name in FRAMEWORKS if any(of.all(figure, name, size) for figure in figures)]
+    rows = [
+        _row(title, *(format(of(figure, name, size), style) for name in present))
+        for figure, (title, style) in figures.items()
+        if any(of.all(figure, name, size) for name in present)
+    ]
+    return ["", _row(heading, *present), _row("---", *["--:"] * len(present)), *rows] if rows else []
 
 
 def _row(*cells):

@@ -25,7 +25,7 @@ class StampClient:
     async def connect(cls, running):
         configuration = await running.client.get(MUTATING.url(name=Identity().manager))
         authority = base64.b64decode(configuration["webhooks"][0]["clientConfig"]["caBundle"]).decode()
-        host, _, port = running.address.partition(":")
+        host, _, port = running.operator.address.partition(":")
         self = cls()
         context = ssl.create_default_context(cadata=authority)
         self._reader, self._writer = await asyncio.open_connection(host, int(port), ssl=context)
