@@ -82,7 +82,7 @@ class ShardedInformer(Informer):
             return False
         self._whole, whole.reflectors, whole.skipped = whole, self.reflectors, self.skipped
         for reflector in self._feeds:
-            reflector.wanted, reflector.decode = self._covers, decode
+            reflector.wanted, reflector.decode, reflector.known = self._covers, decode, whole.store.get
             if isinstance(reflector, NarrowedReflector):
                 reflector.store = whole.store
         return True

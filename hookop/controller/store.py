@@ -18,6 +18,19 @@ UNPACKED = 500
 # Packing more would hold up the event loop for over a millisecond, and what is larger is mostly base64.
 _MAX_PACKED_BYTES = 64 * 1024
 _OPEN_BRACE = ord("{")
+# What most objects have in them, as zlib's preset dictionary. It bears only on their size.
+_USUAL = (
+    rb'{"apiVersion":"v1","kind":"","metadata":{"annotations":{"hookop.dev/progress":"{\"v\":1,\"uid\":\"\",'
+    rb"\"writes\":1,\"apiVersion\":\"/v1\",\"created\":true,\"handlers\":{\"\":{\"seq\":1,\"digest\":\"\","
+    rb'\"state\":\"succeeded\",\"ended\":1,\"base\":\"\"}},\"bases\":{\"\":{\"value\":{\"spec\":{\"}}}}}",'
+    rb'"hookop.dev/seq":"1"},"creationTimestamp":"20","finalizers":["hookop.dev/"],"generation":1,"labels":{"app.'
+    rb'kubernetes.io/name":""},"ownerReferences":[{"blockOwnerDeletion":true,"controller":true,"managedFields":[{'
+    rb'"apiVersion":"/v1","fieldsType":"FieldsV1","fieldsV1":{"f:spec":{".":{},"f:status":{}}},"manager":"kubectl",'
+    rb'"operation":"Apply","subresource":"status"},{"fieldsV1":{"f:metadata":{"f:annotations":{"f:hookop.dev/progress"'
+    rb':{}}}},"manager":"hookop-default","operation":"Update","time":"20Z"}],"name":"","namespace":"default",'
+    rb'"resourceVersion":"","uid":""},"spec":{"status":{"conditions":[{"lastTransitionTime":"20","message":"",'
+    rb'"observedGeneration":1,"reason":"","status":"True","type":"Ready"}]}}'
+)
 
 
 @lru_cache(maxsize=4096)
@@ -61,17 +74,19 @@ class Entry:
     @property
     def encoded(self) -> bytes:
         text = self._text
-        return text if text[0] == _OPEN_BRACE else zlib.decompress(text)
+        return text if text[0] == _OPEN_BRACE else zlib.decompressobj(zdict=_USUAL).decompress(text)
 
     def pack(self) -> None:
         """Take about a third of the memory. Reading it then takes twice as long."""
         text = self._text
         if text[0] == _OPEN_BRACE and len(text) <= _MAX_PACKED_BYTES:
-            self._text = min(text, zlib.compress(text, 1), key=len)
+            packer = zlib.compressobj(1, zdict=_USUAL)
+            self._text = min(text, packer.compress(text) + packer.flush(), key=len)
 
     @property
     def body(self) -> Object:
         body: Object = orjson.loads(self.encoded)
+        body["metadata"]["uid"] = self.uid  # so all that is kept by uid shares one string
         return body
 
     def reads_as(self, other: "Entry") -> bool:
@@ -159,10 +174,13 @@ class Store:
         return (entry.body for entry in entries if rule.selects(entry.metadata))
 
     def put(self, key: Key, entry: Entry | None) -> None:
+        old = self._entries.get(at := key[1:])
         for by, index in self._indexes:
-            index.move(key, by(old) if (old := self.get(key)) else (), by(entry) if entry else ())
-        self._unpacked.pop(at := key[1:], None)
+            index.move(key, by(old) if old else (), by(entry) if entry else ())
+        self._unpacked.pop(at, None)
         if entry:
+            if old and old.uid == entry.uid:
+                entry.uid = old.uid  # the string that others have kept
             self._entries[at] = self._unpacked[at] = entry
             if len(self._unpacked) > UNPACKED:
                 self._unpacked.popitem(last=False)[1].pack()

@@ -87,6 +87,8 @@ class Outbox:
         for change_id, why in report.rejected.items():
             if entry := self._waiting.pop(change_id, None):
                 entry.sender.rejected(why)
+        if not self._waiting:
+            self._waiting.clear()  # only this frees its table
 
 
 def _change(kind: type[Change], change_id: str, patch: Object) -> Change:

@@ -103,3 +103,19 @@ def test_another_shards_event_is_read_as_a_bookmark():
     assert reflector.decode(orjson.dumps(own)) == own
     skipped = reflector.decode(orjson.dumps(other))
     assert (skipped["type"], skipped["object"]["metadata"]["resourceVersion"]) == ("BOOKMARK", "7")
+
+
+def test_every_state_of_an_object_is_read_with_one_string_for_its_uid():
+    store, uids = Store(MAPS), []
+    for version in (1, 2):
+        store.put(key(0), Entry.of(body(0, version)))
+        uids.append(store.read("default", "m0")["metadata"]["uid"])
+    assert uids[0] is uids[1]
+
+
+def test_a_relist_for_a_store_of_all_shards_holds_no_second_copy_of_other_shards_objects():
+    whole, watch = Informer(None, WatchScope([MAPS]), Watch(MAPS, {})), Watch(MAPS, {}, split=Split.BY_NAME)
+    informer = ShardedInformer(None, WatchScope([MAPS]), watch, lambda body: 1, frozenset({0}))
+    informer.feed(whole)
+    first, second = (listing(informer, [body(0)])[key(0)] for _ in range(2))
+    assert first is second is whole.store.get(key(0)) and not informer.store
