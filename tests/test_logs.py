@@ -1,3 +1,4 @@
+import inspect
 import json
 import logging
 
@@ -28,3 +29,14 @@ def test_a_json_line_has_them_as_fields(caplog):
     assert entry["object"] == {"apiVersion": "example.com/v1", "kind": "Database", **BODY["metadata"]}
     assert (entry["handler"], entry["seq"], entry["outcome"]) == ("provision", 0, "retrying")
     assert entry["message"] == "two\nlines \\udc80"
+
+
+def test_a_record_names_its_caller_however_it_is_logged(caplog):
+    logger = ObjectLogger({"metadata": {"name": "db"}}, handler="provision")
+    line = inspect.currentframe().f_lineno
+    logger.warning("of %d", 1)
+    logger.log(logging.WARNING, "of %d", 1)
+    logger.warning("of %d", 1, extra={})
+    found = [(r.pathname, r.funcName, r.lineno - line, r.msg, r.args, r.handler) for r in caplog.records]
+    here = __file__, inspect.currentframe().f_code.co_name
+    assert found == [(*here, offset, "of %d", (1,), "provision") for offset in (1, 2, 3)]

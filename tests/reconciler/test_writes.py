@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hookop
+from hookop.reconciler.reconciler import Reconciler
 from hookop.testing import wait_until
 from tests.support.objects import SEQ, annotations, logged, pass_a_marker
 
@@ -44,6 +45,33 @@ def test_the_writes_that_one_edit_costs(cluster, registry, run_operator, audit, 
     cluster.wait_converged(resource, "w")
     pass_a_marker(cluster, resource)
     assert audit.writes(resource, "w")[before:] == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "when", "condition", "closed"),
+    [
+        (None, None, False, True),
+        ("done", None, False, True),
+        (None, lambda: True, False, False),
+        (None, None, True, False),
+    ],
+    ids=["plain", "results", "a filter's function", "a condition"],
+)
+def test_a_pass_is_closed_by_its_writes_answer_unless_something_needs_the_next_call(
+    cluster, registry, run_operator, monkeypatch, result, when, condition, closed
+):
+    outcomes, close = [], Reconciler.close
+    monkeypatch.setattr(Reconciler, "close", lambda *given: outcomes.append(close(*given)) or outcomes[-1])
+    hookop.on.create("widgets", id="only", when=when)(lambda: result)
+    settings = hookop.OperatorSettings()
+    settings.persistence.condition = condition
+    run_operator(registry, settings=settings)
+    cluster.create("widgets", "w", spec={"size": 1})
+    cluster.wait_converged("widgets", "w")
+    pass_a_marker(cluster, "widgets")
+    if closed:
+        wait_until(lambda: outcomes)
+    assert set(outcomes) == ({True} if closed else set())
 
 
 def test_an_idle_operator_writes_nothing_through_new_watches_and_a_restart(cluster, registry, run_operator, audit):
