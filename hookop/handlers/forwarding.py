@@ -7,6 +7,7 @@ one that picks from them.
 import ast
 import contextlib
 import inspect
+import math
 import textwrap
 import types
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ class Forwarding:
     """The inner function's parameters that it fills with its own argument of that name."""
     makes: frozenset[str] = frozenset()
     """Those that it fills with anything else."""
+    supplies: frozenset[str] = frozenset()
+    """Those that would be given twice if they were in its `**kwargs`."""
     annotations: Mapping[str, Any] = field(default_factory=dict)
     """Its own, which `functools.wraps` has overwritten."""
 
@@ -44,13 +47,18 @@ def forwarding(
     known = _variables(wrapper, holder)
     mentions = [each for each in nodes if _value(each, known) is inner]
     calls = [each for each in nodes if isinstance(each, ast.Call) and each.func in mentions]
-    splats = [keyword.value for call in calls for keyword in call.keywords if keyword.arg is None]
+    splatting = [call for call in calls if _splats(call, tree.args.vararg)]
     looked_at = [each.value for each in nodes if isinstance(each, ast.Attribute)]  # as in `fn.__name__`
     given_away = not calls or len(calls) < len([each for each in mentions if each not in looked_at])
 
     filled = [pair for call in calls for pair in _filled(call, takes)]
+    changed = [(name, value) for name, value in filled if not _is_unchanged(name, value, nodes, rest)]
+    by_call = [{pair[0] for pair in _filled(call, takes) if pair in changed} for call in splatting or calls]
+    always = {name for name, _ in changed if all(name in each for each in by_call)}
+    # Unlike what a fallback makes up.
+    derived = {name for name, value in changed if not _variables_in(value).isdisjoint(wrapper.__code__.co_varnames)}
     stored = {_key(each, rest) for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store)}
-    makes = {name for name, value in filled if not _is_unchanged(name, value, nodes, rest)} | stored
+    makes = {name for name in filter(None, always | derived | stored) if not _reads_a_model(name, nodes, rest)}
     popped = {_key(each, rest) for each in nodes if isinstance(each, ast.Call) and _method(each, rest) == "pop"}
     read = {_key(each, rest) for each in nodes if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load)}
     tested = {getattr(each.left, "value", None) for each in nodes if isinstance(each, ast.Compare)}
@@ -58,10 +66,11 @@ def forwarding(
     picked_from = [each.value for each in nodes if isinstance(each, ast.Subscript)] + looked_at
     whole = any(_is_name(each, rest) and each not in picked_from for each in nodes)
     return Forwarding(
-        hands_on=given_away or bool(splats),
+        hands_on=given_away or bool(splatting),
         picks=frozenset(filter(None, popped | (read & {*takes} if whole else read - tested))),
         passes=frozenset(name for name, _ in filled if name not in makes),
-        makes=frozenset(filter(None, makes)),
+        makes=frozenset(makes),
+        supplies=frozenset(always - tested - {_key(each, rest) for each in nodes}),
         annotations=dict(_annotations(tree, wrapper.__globals__)),
     )
 
@@ -92,6 +101,12 @@ def _value(node: ast.AST, known: Mapping[str, object]) -> object:
     return None
 
 
+def _splats(call: ast.Call, own: ast.arg | None) -> bool:
+    """Its own `*args` are left out, as no argument of a handler is among them."""
+    starred = [each.value for each in call.args if isinstance(each, ast.Starred)]
+    return any(each.arg is None for each in call.keywords) or not all(_is_name(s, own and own.arg) for s in starred)
+
+
 def _filled(call: ast.Call, takes: Sequence[str]) -> Iterator[tuple[str, ast.expr]]:
     for name, value in zip(takes, call.args, strict=False):
         if isinstance(value, ast.Starred):
@@ -100,13 +115,42 @@ def _filled(call: ast.Call, takes: Sequence[str]) -> Iterator[tuple[str, ast.exp
     yield from ((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
 
 
+def _variables_in(value: ast.expr) -> set[str]:
+    return {each.id for each in ast.walk(value) if isinstance(each, ast.Name)}
+
+
 def _is_unchanged(name: str, value: ast.expr, nodes: Sequence[ast.AST], rest: str | None) -> bool:
-    if not _is_name(value, name):
+    if not isinstance(value, ast.Name):
         return _key(value, rest) == name
-    taken_out = [each.targets[0] for each in nodes if isinstance(each, ast.Assign) and _key(each.value, rest) == name]
-    assigned = [each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
-    given = taken_out or any(isinstance(each, ast.arg) and each.arg == name for each in nodes)
-    return bool(given) and all(each in taken_out for each in assigned if each.id == name)
+    taken_out = _taken_out(name, nodes, rest)
+    assigned = [e for e in nodes if isinstance(e, ast.Name) and isinstance(e.ctx, ast.Store) and e.id == value.id]
+    is_own = value.id == name and any(isinstance(each, ast.arg) and each.arg == name for each in nodes)
+    return bool(assigned or is_own) and all(each in taken_out for each in assigned)
+
+
+def _taken_out(name: str, nodes: Sequence[ast.AST], rest: str | None) -> list[ast.Name]:
+    """The variables that are set to that key's value."""
+    sets = [e for e in nodes if isinstance(e, ast.Assign | ast.AnnAssign) and e.value and _key(e.value, rest) == name]
+    targets = (each.targets[0] if isinstance(each, ast.Assign) else each.target for each in sets)
+    return [each for each in targets if isinstance(each, ast.Name)]
+
+
+def _reads_a_model(name: str, nodes: Sequence[ast.AST], rest: str | None) -> bool:
+    """Whether it reads an attribute that no mapping has, of the `spec` as it came. `body` has its own."""
+    if name != "spec":
+        return False
+    taken_out = _taken_out(name, nodes, rest)
+    is_own = any(isinstance(each, ast.arg) and each.arg == name for each in nodes)
+    variables = {each.id for each in taken_out} | ({name} if is_own else set())
+    # An assignment counts from its end, so that `spec = spec.model_copy()` reads the argument.
+    sets = [each for each in nodes if isinstance(each, ast.Assign) and each.targets[0] not in taken_out]
+
+    def is_it(node: ast.expr) -> bool:
+        return _key(node, rest) == name or (isinstance(node, ast.Name) and node.id in variables)
+
+    replaced_at = min((each.end_lineno or 0 for each in sets if is_it(each.targets[0])), default=math.inf)
+    reads = (each for each in nodes if isinstance(each, ast.Attribute) and each.lineno <= replaced_at)
+    return any(is_it(each.value) and not hasattr(dict, each.attr) for each in reads)
 
 
 def _key(node: ast.AST, rest: str | None) -> str | None:

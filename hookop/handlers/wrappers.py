@@ -109,16 +109,23 @@ def _joined(own: Takes, does: Forwarding, within: Takes) -> Takes:
             return parameter.replace(annotation=inner[name].annotation)
         return parameter.replace(annotation=does.annotations.get(name, Parameter.empty))
 
-    found = {each.name: annotated(each) for each in own.parameters}
+    # As in `def wrapper(*args, retry=3, **kwargs)`: a setting, unless the function inside takes that name too.
+    settings = {each.name for each in own.parameters if each.default is not each.empty and each.default is not None}
+    settings = set() if within.has_rest or not own.has_rest else settings - inner.keys()
+    found = {each.name: annotated(each) for each in own.parameters if each.name not in settings}
     if not own.has_rest:
         return replace(own, parameters=list(found.values()))
-    for name in (name for name in inner if name in does.passes or (does.hands_on and name not in does.makes)):
-        found.setdefault(name, inner[name])
+    skipped = False
+    for name, parameter in inner.items():
+        if name in does.supplies or not (does.hands_on or name in does.passes):
+            skipped = True  # so a position no longer tells which of the others is meant, as for `self`
+        else:
+            found.setdefault(name, annotated(parameter.replace(kind=Parameter.KEYWORD_ONLY) if skipped else parameter))
     for name in sorted(filter(str.isidentifier, does.picks)):
         found.setdefault(name, annotated(Parameter(name, Parameter.KEYWORD_ONLY)))
     if not does.hands_on:
-        return replace(own, parameters=list(found.values()))
-    withheld = (within.withheld | (does.makes & inner.keys())) - found.keys()
+        return replace(own, parameters=list(found.values()), withheld=own.withheld | settings)
+    withheld = (within.withheld | (does.supplies & inner.keys())) - found.keys()
     return Takes(list(found.values()), own.required, within.has_rest, within.has_rest, frozenset(withheld))
 
 

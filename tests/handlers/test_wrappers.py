@@ -152,9 +152,110 @@ def as_a_method(fn):
     return Handlers().handle
 
 
+def defaulting(fn):
+    @functools.wraps(fn)
+    def wrapper(**kwargs):
+        if not kwargs.get("name"):
+            kwargs["name"] = "unnamed"
+        return fn(**kwargs)
+
+    return wrapper
+
+
+def rewriting(fn):
+    @functools.wraps(fn)
+    def wrapper(**kwargs):
+        others = {key: value for key, value in kwargs.items() if key != "name"}
+        return fn(name=kwargs.get("name", "unnamed").lower(), **others)
+
+    return wrapper
+
+
+def falling_back(fn):
+    @functools.wraps(fn)
+    def wrapper(**kwargs):
+        try:
+            return fn(**kwargs)
+        except ValueError:
+            return fn(spec=Size(size=1), name="spare")
+
+    return wrapper
+
+
+def renaming(fn):
+    @functools.wraps(fn)
+    def wrapper(**kwargs):
+        wanted: Size = kwargs["spec"]
+        return fn(wanted, kwargs["name"])
+
+    return wrapper
+
+
+def binding(fn):
+    signature = inspect.signature(fn)
+
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        return fn(*signature.bind(*args, **kwargs).args)
+
+    return wrapper
+
+
+def capping(fn):
+    @functools.wraps(fn)
+    def wrapper(spec, **kwargs):
+        return fn(spec=spec.model_copy(update={"size": min(spec.size, 5)}), **kwargs)
+
+    return wrapper
+
+
+def parsing_and_reading(fn):
+    @functools.wraps(fn)
+    def wrapper(spec, **kwargs):
+        spec = Size(**spec)
+        return spec.size and fn(spec=spec, **kwargs)
+
+    return wrapper
+
+
+def parsing_if_told(fn, model=Size):
+    @functools.wraps(fn)
+    def wrapper(spec, **kwargs):
+        return fn(spec=model(**spec), **kwargs) if model else fn(spec=spec, **kwargs)
+
+    return wrapper
+
+
+def with_a_setting(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, retry=3, **kwargs):
+        return [fn(*args, **kwargs) for _ in range(retry)][-1]
+
+    return wrapper
+
+
+def as_a_method_by_position(fn):
+    def counted(method):
+        @functools.wraps(method)
+        def wrapper(*args, **kwargs):
+            instance, *others = args
+            return method(instance, *others, **kwargs)
+
+        return wrapper
+
+    class Handlers:
+        @counted
+        def handle(self, spec: Size, name):
+            return fn(spec, name)
+
+    return Handlers().handle
+
+
 WRAPPERS = [
     *(handing_on, retrying, naming_more, naming_all, popping, picking, choosing_by_signature, parsing),
     *(parsing_in_place, with_its_own_model, supplying, Holding, Proxy, as_a_method),
+    *(defaulting, rewriting, falling_back, renaming, binding, capping, with_a_setting, as_a_method_by_position),
+    *(parsing_and_reading, parsing_if_told),
 ]
 
 
