@@ -10,17 +10,17 @@ from pathlib import Path
 from starlette.types import ASGIApp
 
 from hookop.assembly import Context
-from hookop.compat import leases, liveness, translation
+from hookop.compat import leases, liveness, translation, unmanaged
 from hookop.compat.annotations import marker
 from hookop.compat.logins import configure_clients
 from hookop.compat.manner import KopfsManner, narrated
 from hookop.compat.namesakes import settle_namesakes
 from hookop.compat.notices import no_effect
 from hookop.compat.persistent import persistent_registries
-from hookop.compat.servers import served_as
+from hookop.compat.servers import reached, served_as
 from hookop.compat.settings import OperatorSettings, without_effect
 from hookop.compat.takeover import Takeover, prefixes
-from hookop.compat.webhook_paths import with_kopfs_paths
+from hookop.compat.webhook_paths import kopfs_paths, with_kopfs_paths
 from hookop.core.annotations import DEFAULT_NAME, Identity
 from hookop.core.resources import Resource
 from hookop.election.leader import needed_to_lead
@@ -88,8 +88,8 @@ class Kopf(Dialect):
         async with contextlib.AsyncExitStack() as stack:
             if (server := self.settings.admission.server) is not None and "no_webhook" not in self.given:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookop-")))
-                managed = bool(self.settings.admission.managed)
-                options = served_as(server, options, folder, managed=managed, keep_address="listen" in self.given)
+                options = served_as(server, options, folder, keep_address="listen" in self.given)
+                options = await self._with_webhooks(options, client)
             if self.endpoint:
                 await stack.enter_async_context(liveness.answering(self.endpoint, health))
             yield options
@@ -110,7 +110,7 @@ class Kopf(Dialect):
         return bool(managed and alone) and self.registry not in persistent_registries
 
     def front(self, app: ASGIApp) -> ASGIApp:
-        return with_kopfs_paths(app, self.registry, getattr(self.settings.admission.server, "path", None))
+        return with_kopfs_paths(app, kopfs_paths(self.registry, self.settings.admission.server))
 
     def manner(self) -> Manner:
         return KopfsManner()
@@ -128,6 +128,15 @@ class Kopf(Dialect):
     def is_bookkeeping(self, identity: Identity, annotation: str) -> bool:
         kopfs = tuple(f"{prefix}/" for prefix in prefixes(self.settings.persistence))
         return annotation in marker(identity.prefix) or annotation.startswith(kopfs)
+
+    async def _with_webhooks(self, options: Options, client: Client) -> Options:
+        admission = self.settings.admission
+        wanted = reached(admission.server, options)
+        if admission.managed or wanted == options:
+            return wanted
+        if why := await unmanaged.obstacle(wanted, client, kopfs_paths(self.registry, admission.server)):
+            log.info("Registering no webhooks, as settings.admission.managed is not set and %s", why)
+        return options if why else wanted
 
     async def _lacks_lease(self, options: Options, client: Client) -> bool:
         """It then runs standalone, as kopf does where peering is not set up; unless it has asked for peering."""

@@ -78,11 +78,8 @@ class WebhookNgrokTunnel(WebhookAutoTunnel):
     binary: _File = None
 
 
-def served_as(server: object, options: Options, folder: Path, *, managed: bool, keep_address: bool = False) -> Options:
-    """The options that `server` amounts to, where no flag says otherwise. `folder` is for the certificate.
-
-    Unless it is `managed`, something else registers the webhooks, and knows how the API server reaches this one.
-    """
+def served_as(server: object, options: Options, folder: Path, *, keep_address: bool = False) -> Options:
+    """Where `server` listens and with what, where no flag says otherwise. `folder` is for the certificate."""
     if not isinstance(server, WebhookServer):
         no_effect(f"{_SETTING} = {type(server).__name__}", f"it opens no tunnels and has its own server; {_ADDRESS}")
         return options
@@ -95,10 +92,13 @@ def served_as(server: object, options: Options, folder: Path, *, managed: bool, 
         options = replace(options, tls_dir=_linked(server, folder))
     if server.verify_cafile and server.verify_mode and not options.client_ca:
         options = replace(options, client_ca=Path(server.verify_cafile))
-    return options if options.has_webhook or not managed else _reached(server, options)
+    return options
 
 
-def _reached(server: WebhookServer, options: Options) -> Options:
+def reached(server: object, options: Options) -> Options:
+    """With the address at which to register the webhooks, where no flag gives one."""
+    if options.has_webhook or not isinstance(server, WebhookServer):
+        return options
     host, port = server.host or server.DEFAULT_HOST, options.address[1]
     if callable(server):
         no_effect(f"{type(server).__name__}.__call__", _ADDRESS)

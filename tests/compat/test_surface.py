@@ -14,7 +14,7 @@ from hookop.compat import kopf, translation
 from hookop.compat.flags import Flags, command
 from hookop.compat.kopf.testing import KopfRunner
 from hookop.compat.notices import accepting
-from hookop.compat.servers import served_as
+from hookop.compat.servers import reached, served_as
 from hookop.compat.settings import without_effect
 from hookop.options import Options
 from hookop.testing import wait_until
@@ -158,14 +158,14 @@ def test_operators_with_different_prefixes_get_different_valid_names():
 
 def test_a_webhook_server_says_where_to_listen_unless_a_flag_does(tmp_path):
     server = kopf.WebhookK3dServer(port=8443)
-    options = served_as(server, Options(), tmp_path, managed=True)
+    options = reached(server, served_as(server, Options(), tmp_path))
     assert (options.listen, options.webhook_url) == ("0.0.0.0:8443", "https://host.k3d.internal:8443")
     flagged = Options(listen="127.0.0.1:1", webhook_service="a/b")
-    assert served_as(server, flagged, tmp_path, managed=False) == flagged
+    assert reached(server, served_as(server, flagged, tmp_path)) == flagged
 
 
 def test_a_tunnel_is_accepted_with_a_warning_that_names_its_replacement(tmp_path, caplog):
-    assert served_as(kopf.WebhookNgrokTunnel(token="hidden"), Options(), tmp_path, managed=True) == Options()
+    assert served_as(kopf.WebhookNgrokTunnel(token="hidden"), Options(), tmp_path) == Options()
     [message] = caplog.messages
     assert "--webhook-url" in message and "hidden" not in message
 

@@ -3,6 +3,7 @@
 import base64
 import ssl
 from functools import partial
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
@@ -34,8 +35,8 @@ def start(run_operator, registry, bundle, tmp_path):
     (pair := tmp_path / "pair.pem").write_bytes(bundle.serving.certificate + bundle.serving.key)
 
     def run(managed=None, **more):
-        settings, address = kopf.OperatorSettings(), {"addr": "127.0.0.1", "port": free_port()}
-        settings.admission.server = kopf.WebhookServer(certfile=pair, pkeyfile=pair, **address, **more)
+        settings, usual = kopf.OperatorSettings(), {"port": free_port(), "certfile": pair, "pkeyfile": pair}
+        settings.admission.server = kopf.WebhookServer(addr="127.0.0.1", **(usual | more))
         settings.admission.managed = managed
         manager = partial(Manager, dialect=Kopf(registry, settings))
         return run_operator(registry, settings=settings, _manager=manager, webhook=False, name="served")
@@ -63,15 +64,14 @@ def test_a_certificate_without_a_ca_is_published_and_its_key_is_not(cluster, sta
 
 
 @pytest.mark.parametrize("path", [None, "/hooks/"])
-def test_unmanaged_it_registers_nothing_and_answers_at_each_handlers_id(cluster, start, bundle, path):
-    operator = start(path=path)
-    assert not webhooks(cluster)
+def test_a_configuration_of_its_own_calls_each_handlers_id_and_gets_no_twin(cluster, start, bundle, path):
+    port = free_port()
     webhook = {
         "name": "own.test.example",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "clientConfig": {
-            "url": f"{operator.url}{path or '/'}Second_one",
+            "url": f"https://127.0.0.1:{port}{path or '/'}Second_one",
             "caBundle": base64.b64encode(bundle.trusted).decode(),
         },
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}},
@@ -80,13 +80,42 @@ def test_unmanaged_it_registers_nothing_and_answers_at_each_handlers_id(cluster,
         ],
     }
     cluster.create(VALIDATING.name, cluster.namespace, webhooks=[webhook])
+    start(path=path, port=port)
+    assert not webhooks(cluster)
     assert wait_until(lambda: refusal(cluster), "a refusal").endswith("the second says no")
     cluster.create("widgets", "w", spec={})
     cluster.delete(VALIDATING.name, cluster.namespace)
 
 
+def test_unmanaged_and_called_by_nothing_else_it_registers_its_webhooks(cluster, start):
+    start(certfile=None)
+    assert "says no" in wait_until(lambda: refusal(cluster), "a refusal")
+
+
+def test_unmanaged_it_keeps_up_the_webhooks_that_it_has_registered_before(cluster, start, monkeypatch):
+    port = free_port()
+    start(certfile=None, port=port).stop()
+    monkeypatch.setattr("hookop.compat.unmanaged._is_beside_the_api", AsyncMock(return_value=False))
+    start(certfile=None, port=port)
+    wait_until(lambda: "says no" in (refusal(cluster) or ""), "the new CA to be trusted")
+
+
+@pytest.mark.usefixtures("info_logs")
+@pytest.mark.parametrize(
+    ("host", "why"),
+    [
+        ("localhost", "the certificate is not for localhost"),
+        ("operator.system.svc", "the API server cannot reach operator.system.svc"),
+    ],
+)
+def test_unmanaged_it_starts_without_webhooks_that_could_not_be_called(cluster, start, caplog, host, why):
+    start(host=host)
+    assert not webhooks(cluster)
+    assert why in caplog.text and "No webhook is registered for 'first', 'Second_one'" in caplog.text
+
+
 def test_those_paths_need_a_client_certificate_as_the_others_do(start, bundle, tmp_path):
     (authority := tmp_path / "clients.pem").write_bytes(bundle.trusted)
-    operator = start(verify_cafile=authority, verify_mode=ssl.CERT_REQUIRED)
+    operator = start(host="localhost", verify_cafile=authority, verify_mode=ssl.CERT_REQUIRED)
     trust = ssl.create_default_context(cafile=authority)
     assert httpx.post(f"{operator.url}/first", json={}, verify=trust, trust_env=False).status_code == 403
