@@ -43,6 +43,10 @@ class Part:
         """Whether it is doing anything for these objects."""
         return False
 
+    def unstored(self) -> Iterable[tuple[Resource, str | None, str]]:
+        """The objects for which it has something to store. Handing one over now would have work done twice."""
+        return ()
+
     def resume(self, kept: Which) -> None:
         """The hand-over has ended. It has failed for the objects that are `kept`, on which work goes on."""
 

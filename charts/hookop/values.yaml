@@ -71,7 +71,8 @@ split:
 
 replicas: 2
 # Above 1, the objects are spread over the replicas in this many parts. Otherwise one replica leads.
-shards: 1
+# To end the sharding set it to 1, which leaves the old replicas their permissions.
+shards:
 leaseDurationSeconds: 15
 logFormat: json
 extraArgs: []

@@ -68,11 +68,17 @@ class BackgroundMiddleware(Part):
         self._stop(which)
         if self._context.informers.synced.is_set():
             await within(self._context.executor.settings.execution.shutdown_grace, finished())
-        for task in self._tasks_of(which):
+        # A thread would go on. If its object stays here, its task is what keeps a second call from starting.
+        running = self._context.executor.running.values() if which is not everything else ()
+        threaded = {call.about.key for calls in running for call in calls if call.target and call.has_thread}
+        for task in self._tasks_of(lambda *key: which(*key) and key not in threaded):
             task.cancel()
 
     def is_busy(self, which: Which) -> bool:
         return bool(self._tasks_of(which))
+
+    def unstored(self) -> list[Key]:
+        return [target.key for target in self._objects.values() if target.has_changes]
 
     def resume(self, kept: Which) -> None:
         self._draining, events, self._held_back = nothing, self._held_back, []

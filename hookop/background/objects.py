@@ -62,6 +62,10 @@ class BackgroundObject:
     def changes(self) -> list[Change]:
         return self._outbox.changes
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._outbox)
+
     def changes_for(self, body: Object) -> list[Change]:
         """What to store on the object in this state. A patch made from a later one waits for the next reconcile."""
         if not self._outbox:

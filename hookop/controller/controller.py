@@ -86,11 +86,14 @@ class Controller(Part):
 
     async def hand_over(self, which: Which) -> None:
         self._draining = which
-        while any(which(*key) for key in (*self.working, *self._failures, *self._parked)):  # noqa: ASYNC110 - rare
+        while any(which(*key) for key in (*self.working, *self.unstored())):  # noqa: ASYNC110 - rare
             await asyncio.sleep(0.02)
 
     def is_busy(self, which: Which) -> bool:
         return any(which(*key) for key in (*self.working, *self._notices.values()))
+
+    def unstored(self) -> list[Key]:
+        return [*self._failures, *self._parked]
 
     def resume(self, kept: Which) -> None:
         self._draining = None

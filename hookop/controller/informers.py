@@ -97,7 +97,9 @@ class Informers(Part):
             self.of(*informer.watch)
 
     async def gain(self, shards: frozenset[int]) -> None:
-        """Return when their objects are in the stores."""
+        """Return when their objects are in the stores, and no store is behind what their last holder has seen."""
+        whole = [each for each in self._all.values() if each.watch.split is Split.WHOLE]
+        await asyncio.gather(*(reflector.catch_up() for each in whole for reflector in each.reflectors.values()))
         for split in self._shards:
             self._shards[split] |= shards
             for informer in self._sharded(split):

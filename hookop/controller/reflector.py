@@ -74,8 +74,11 @@ class Reflector:
     has_listed: bool = False
     last_error: KubeError | None = None
     forbidden: bool = False
-    _listed_with: Mapping[str, str] | None = None
-    _query_changed: asyncio.Event = field(default_factory=asyncio.Event)
+    is_absent: bool = False
+    """Its kind is not served, or its namespace is skipped. It lists again once that has changed."""
+    _lists_asked: int = 0
+    _lists_answered: int = 0
+    _interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     _in_doubt: bool = False
     """The last watch broke or brought nothing, so the server may be at an earlier version than `reached`."""
     _broke: bool = False
@@ -101,23 +104,33 @@ class Reflector:
         """Go on with another query, and return when its list is in."""
         if self.query != query:
             self.query = query
-            self._query_changed.set()
-        while self._listed_with != query and not self.forbidden:  # noqa: ASYNC110 - once in a process's life
+            self.list_again()
+        while self._lists_answered != self._lists_asked and not self.forbidden:  # noqa: ASYNC110 - rare
+            await asyncio.sleep(0.02)
+
+    def list_again(self) -> None:
+        """A list that is under way begins anew."""
+        self._lists_asked += 1
+        self._interrupted.set()
+
+    async def catch_up(self) -> None:
+        """Return when it has told of all that happened before this call. An idle watch cannot show that."""
+        self.list_again()
+        while self._lists_answered != self._lists_asked and not self.is_absent:  # noqa: ASYNC110 - rare
             await asyncio.sleep(0.02)
 
     async def run(self) -> None:
         while True:
             began = self.active_at = time.monotonic()
             try:
-                self._query_changed.clear()
-                if self._version is None or self._listed_with != self.query:
+                if self._version is None or self._lists_answered != self._lists_asked:
                     await self._list(rewound=False)
                 elif self._in_doubt and await self._server_went_back():
                     await self._list(rewound=True)
                 elif await self._crd_may_have_changed():
                     await self._list(rewound=False)
                 self._broke = False
-                await until(self._query_changed, self._follow())
+                await until(self._interrupted, self._follow())
             except KubeError as error:
                 await asyncio.sleep(self._after(error))
             else:
@@ -166,14 +179,18 @@ class Reflector:
             await self._rediscover()
         schema = None if self.resource.built_in else await schema_edition(self.client, self.resource)
         async with self.listing:
-            query = self.query
-            entries, version = await self.fetch(self.wanted)
+            asked = None
+            while asked != self._lists_asked:
+                asked = self._lists_asked
+                self._interrupted.clear()
+                entries, version = await self.fetch(self.wanted)
             if rewound := rewound or 0 < number(version) < self.reached:
                 self.restarts["expired"] += 1
                 self.log.warning("The API server is back at an earlier state of %s, as after a restore of etcd", self)
             await self._tell_of_list(entries, rewound=rewound)
         self._reach(version)
-        self.has_listed, self._listed_with, self._schema, self._cut_short = True, query, schema, False
+        self.has_listed, self._lists_answered, self._schema = True, asked or 0, schema
+        self.is_absent = self._cut_short = False
         self.synced.set()
 
     async def _rediscover(self) -> None:
@@ -234,7 +251,7 @@ class Reflector:
             if self._version is not None:
                 self.restarts["missing"] += 1
                 self.log.warning("The cluster no longer serves %s; waiting for its CRD to be installed again", self)
-            self._version, self.failing_since = None, None
+            self._version, self.failing_since, self.is_absent = None, None, True
             return delay
         was_forbidden, self.forbidden = self.forbidden, code == 403
         if self.forbidden and self.handler.skip(self):
@@ -242,7 +259,7 @@ class Reflector:
                 self.log.warning(
                     "Going on without %s, until the namespace and the permission are back: %s", self, error
                 )
-            self._version, self.failing_since = None, None
+            self._version, self.failing_since, self.is_absent = None, None, True
             self.synced.set()
             return delay
         self.restarts["silence" if isinstance(error, SilenceError) else "error"] += 1

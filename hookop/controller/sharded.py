@@ -113,10 +113,16 @@ class ShardedInformer(Informer):
         for reflector, feed in self._feeds.items():
             failures = 0
             while new := shards - feed.shards:
+                if reflector.is_absent or not reflector.has_listed:  # its own list will bring them
+                    feed.shards |= new
+                    reflector.list_again()
+                    continue
                 try:
                     async with reflector.listing:
                         await self._list(reflector, feed, new)
                 except KubeError as error:
+                    if isinstance(error, ApiError) and error.code in (403, 404):
+                        reflector.list_again()  # so that it finds out whether the kind or the namespace has gone
                     delay = backoff(failures := failures + 1, _FIRST_BACKOFF, _MAX_BACKOFF, error)
                     log.warning("Cannot list %s for a shard; next try in %.1fs: %s", reflector, delay, error)
                     await asyncio.sleep(delay)
@@ -161,11 +167,6 @@ class ShardedInformer(Informer):
         feed.arriving = new
         try:
             entries, version = await reflector.fetch(lambda body: self._covers(body) and self._shard_of(body) in new)
-        except ApiError as error:
-            # The reflector lists again by itself once the kind or the namespace is back.
-            if not (error.code == 404 or (error.code == 403 and reflector.namespace in self.skipped)):
-                raise
-            entries, version = {}, ""
         finally:
             heard, feed.arriving, feed.heard = feed.heard, frozenset(), {}
         feed.shards |= new

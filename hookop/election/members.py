@@ -45,6 +45,7 @@ class Membership(LeaderElector):
         self._own = Member(self.holder, 0, duration)
         self._heard: dict[str, tuple[str, float]] = {}
         """Each annotation, and since when it has read so."""
+        self._grew_at = 0.0
         self._turn = asyncio.Lock()
         """So that no answer overtakes a later one."""
         self.is_founder = False
@@ -55,6 +56,11 @@ class Membership(LeaderElector):
         """As last heard, oldest first."""
         members = (self._parsed(key, text) for key, (text, _) in self._heard.items())
         return sorted(members, key=lambda each: (each.joined, each.holder))
+
+    @property
+    def all_have_spoken(self) -> bool:
+        """Since the last one joined. Until then that one may be the replacement of one that was killed."""
+        return all(since >= self._grew_at for _, since in self._heard.values())
 
     async def refresh(self) -> None:
         async with self._turn:
@@ -163,6 +169,8 @@ class Membership(LeaderElector):
     def _hear(self) -> None:
         now, before = time.monotonic(), self._heard
         texts = {key: text for key, text in annotations_of(self._seen or {}).items() if key.startswith(_PREFIX)}
+        if texts.keys() - before.keys():
+            self._grew_at = now
         self._heard = {
             key: before[key] if key in before and before[key][0] == text else (text, now) for key, text in texts.items()
         }

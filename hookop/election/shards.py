@@ -78,7 +78,8 @@ class ShardElector(Membership):
             await self._claim_all({*self._unsure, *dealt})
         finally:
             if await self.announce(tuple(sorted(self._given | self._fresh)), leaving=share.closing):
-                share.update(self._deal()[0], self._fresh)
+                kept = 0 if self.all_have_spoken else len(self._given)
+                share.update(max(self._deal()[0], kept), self._fresh)
                 self._given, self._fresh = self._given | self._fresh, set()
             share.holders = {shard: each.holder for each in self.members for shard in each.shards}
         await self._look_if(len(self._given) < quota)  # for the others to let go

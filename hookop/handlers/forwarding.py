@@ -104,7 +104,8 @@ def _value(node: ast.AST, known: Mapping[str, object]) -> object:
 def _splats(call: ast.Call, own: ast.arg | None) -> bool:
     """Its own `*args` are left out, as no argument of a handler is among them."""
     starred = [each.value for each in call.args if isinstance(each, ast.Starred)]
-    return any(each.arg is None for each in call.keywords) or not all(_is_name(s, own and own.arg) for s in starred)
+    name = own.arg if own else None
+    return any(each.arg is None for each in call.keywords) or not all(_is_name(each, name) for each in starred)
 
 
 def _filled(call: ast.Call, takes: Sequence[str]) -> Iterator[tuple[str, ast.expr]]:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from hookop.assembly import Context
 from hookop.core.shards import spelt
@@ -16,8 +16,10 @@ from hookop.tasks import alongside, until, within
 
 # After the handlers' grace period, for storing what they did.
 STORING_SECONDS = 3
-_LOOK_SECONDS = 1.0
-# After a hand-over that no call has held up, such as one whose writes failed.
+_LOOK_SECONDS, _SWEEP_SECONDS = 1.0, 0.25
+# A shard in which some long call is always under way moves only if it is waited for longer at each try.
+_MAX_DOUBLINGS = 3
+# After a hand-over that no thread has held up, such as one whose writes failed.
 _RETRY_SECONDS = 30.0
 
 
@@ -29,6 +31,7 @@ class Handover(Part):
         self._share = context.informers.share
         self._stuck: dict[int, tuple[set[Call], float]] = {}
         """The shards that could not be handed over: which calls must end first, and the soonest next try."""
+        self._tries: Counter[int] = Counter()
         self._stopping = asyncio.Event()
         self._shedding = asyncio.Lock()
 
@@ -59,6 +62,7 @@ class Handover(Part):
         while True:
             changed.clear()
             if (excess := len(share.held) - share.quota) <= 0:
+                self._tries.clear()
                 await changed.wait()
             elif shards := self._choose(excess):
                 await self._hand_over(shards)
@@ -76,36 +80,48 @@ class Handover(Part):
         return frozenset([shard for shard in chosen if not load[shard]] or chosen)
 
     async def _hand_over(self, shards: frozenset[int]) -> None:
-        share, which = self._share, self._of(*shards)
+        left, drained = set(shards), asyncio.Event()
+        which, tries = self._of(left), max(self._tries[shard] for shard in shards)
+        patience = self._executor.settings.execution.shutdown_grace + STORING_SECONDS
 
         async def drain() -> None:
             for part in self._parts:
                 await part.hand_over(which)
             await self._until_idle(which)
 
-        log.info("Handing over %s, to even out the replicas", spelt(shards, share.count))
-        await within(self._executor.settings.execution.shutdown_grace + STORING_SECONDS, drain())
-        stuck = frozenset(shard for shard in shards if self._is_busy(self._of(shard)))
-        if gone := shards - stuck:
-            self._informers.drop(gone)  # with no await since they were seen idle
-            await self._until_idle(self._of(*gone))  # the reconciler is told to forget them
+        async def drain_in_time() -> None:
+            await within(patience * 2 ** min(tries, _MAX_DOUBLINGS), drain())
+            drained.set()
+
+        log.info("Handing over %s, to even out the replicas", spelt(shards, self._share.count))
+        async with alongside(drain_in_time()):
+            while not await within(_SWEEP_SECONDS, drained.wait()):  # one slow shard holds up no other
+                unstored = {self._share.shard_of(*key) for part in self._parts for key in part.unstored()}
+                await self._give_back_idle(left - unstored, left)
+        await self._give_back_idle(left, left)
         for part in self._parts:
-            part.resume(self._of(*stuck) if stuck else nothing)
-        if gone:
-            share.give_back(gone)
-            log.info("Handed over %s", spelt(gone, share.count))
-        for shard in stuck:
+            part.resume(which if left else nothing)
+        for shard in left:
             self._note_stuck(shard)
 
+    async def _give_back_idle(self, shards: Collection[int], left: set[int]) -> None:
+        if gone := frozenset(shard for shard in shards if not self._is_busy(self._of({shard}))):
+            self._informers.drop(gone)  # with no await since they were seen idle
+            await self._until_idle(self._of(gone))  # the reconciler is told to forget them
+            left -= gone
+            self._share.give_back(gone)
+            log.info("Handed over %s", spelt(gone, self._share.count))
+
     def _note_stuck(self, shard: int) -> None:
-        calls = {call for call, its in self._calls() if its == shard}
+        calls = {call for call, its in self._calls() if its == shard and call.has_thread}
+        self._tries[shard] += bool(calls)
         self._stuck[shard] = calls, -math.inf if calls else time.monotonic() + _RETRY_SECONDS
         text = "Keeping %s for now, as its work has outlasted settings.execution.shutdown_grace"
         log.warning(text, spelt([shard], self._share.count))
         for call in calls:
             call.logger().warning("Its shard cannot be handed over until this call ends")
 
-    def _of(self, *shards: int) -> Which:
+    def _of(self, shards: Collection[int]) -> Which:
         return lambda resource, namespace, name: self._share.shard_of(resource, namespace, name) in shards
 
     async def _until_idle(self, which: Which) -> None:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from hookop.core.planner import Run
+from hookop.core.resources import Resource
 from hookop.handlers.catalog import Handler
+from hookop.part import Which
 from hookop.reconciler.matcher import Matcher
 
 # For a loop that cannot be woken, and in case a wake is lost.
@@ -21,13 +23,15 @@ class _Slots:
     size: int
     taken: dict[Hashable, float] = field(default_factory=dict)
     """Since when, by uid and handler."""
-    waiting: OrderedDict[str, Callable[[], None]] = field(default_factory=OrderedDict)
-    """By uid, how to have it reconciled."""
+    waiting: OrderedDict[str, tuple[tuple[Resource, str | None, str], Callable[[], None]]] = field(
+        default_factory=OrderedDict
+    )
+    """By uid, which object it is and how to have it reconciled."""
     usual_seconds: float = 1.0
 
     def call_next(self) -> None:
         """They keep their places, so one that loses its turn to a fresh edit is next again."""
-        for wake in list(islice(self.waiting.values(), max(0, self.size - len(self.taken)))):
+        for _, wake in list(islice(self.waiting.values(), max(0, self.size - len(self.taken)))):
             wake()
 
 
@@ -59,7 +63,7 @@ class Limits:
             admitted.append(run)
         waits = [] if admitted else lacking  # one that has a pass could not answer a call
         for slots in waits:
-            slots.waiting.setdefault(uid, wake)
+            slots.waiting.setdefault(uid, (matcher.target.key, wake))
         self.leave(uid, but=waits)
         return admitted, min((_patience(slots) for slots in waits), default=None)
 
@@ -73,6 +77,13 @@ class Limits:
             if uid in slots.waiting and slots not in but:
                 del slots.waiting[uid]
                 slots.call_next()
+
+    def leave_all(self, which: Which) -> None:
+        """Objects that are being handed over would be called for turns that they do not take."""
+        for slots in self._slots.values():
+            for uid in [uid for uid, (key, _) in slots.waiting.items() if which(*key)]:
+                del slots.waiting[uid]
+            slots.call_next()
 
     def release(self, uid: str, handler_id: str) -> None:
         for slots in self._slots.values():

@@ -182,11 +182,15 @@ class Reconciler(Part):
         if which is everything:
             log.info("Stopping: running handlers have %gs to finish", self._execution.shutdown_grace)
         self.draining = which
+        self.limits.leave_all(which)
         for pass_ in self._passes_of(which):
             pass_.abandon(self._execution.shutdown_grace)
 
     def is_busy(self, which: Which) -> bool:
         return bool(self._passes_of(which))
+
+    def unstored(self) -> list[tuple[Resource, str | None, str]]:
+        return [state.pass_.target.key for state in self._in_flight.values() if state.pass_]
 
     def resume(self, kept: Which) -> None:
         self.draining = None

@@ -31,7 +31,7 @@ class World:
         self.whole = Informer(None, scope, watch.whole)
         assert not with_whole or self.informer.feed(self.whole)
         (self.reflector,) = self.informer.reflectors.values()
-        self.reflector.fetch = self.fetch
+        self.reflector.fetch, self.reflector.has_listed = self.fetch, True
 
     def write(self):
         name, self.version = str(self.chance.randrange(6)), self.version + 1

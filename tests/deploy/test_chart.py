@@ -168,8 +168,12 @@ def test_the_charts_account_can_change_the_number_of_shards_and_an_uninstall_lea
     assert "still runs" in run_hookop("release", "--name=sharded").stderr
     assert first.stop() == 0
     third.wait_for("took shards 0, 1 of 2")
+    fourth = start().wait_ready()
+    helm("upgrade", "db", CHART, *values, "--set=shards=1")
+    assert fourth.stop() == 0
+    third.wait_for("Took shard 1 of 2")
     assert third.stop() == 0
-    assert "forbidden" not in first.log + second.log + third.log
+    assert "forbidden" not in first.log + second.log + third.log + fourth.log
     helm("uninstall", "db")
     wait_until(lambda: not cluster.list("leases"), "the Leases to go")
 

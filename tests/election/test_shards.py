@@ -15,57 +15,12 @@ from hookop.testing import wait_until
 from tests.support.children import config_map, uid_of, values
 from tests.support.crds import crd
 from tests.support.processes import run_hookop
+from tests.support.releases import CHECKOUT, first_release
 from tests.support.rest import listed, metric, names
 from tests.support.secrets import texts
-from tests.support.shards import LEASE, holders, names_in, one_in_each, working
+from tests.support.shards import LEASE, holders, names_in, one_in_each, recording, resize, spread, working
 
 pytestmark = pytest.mark.usefixtures("info_logs")
-
-
-@pytest.fixture
-def member(replica, monkeypatch):
-    """With a Lease so long that only a release can explain a move, and renewals as of a short one."""
-    for module in ("lease", "shards"):
-        monkeypatch.setattr(f"hookop.election.{module}.RENEWAL", 0.002)
-        monkeypatch.setattr(f"hookop.election.{module}.LOOK", 0.001)
-    return lambda handlers, **options: replica(handlers, **({"shards": 2, "lease_duration": 90} | options))
-
-
-def spread(*operators, count=2):
-    """Wait until each shard is being worked on by one of them, and they have even shares."""
-
-    def is_even():
-        shares = [working(each) for each in operators]
-        everything = sorted(shard for share in shares for shard in share) == list(range(count))
-        return everything and max(map(len, shares)) - min(map(len, shares)) <= 1
-
-    wait_until(is_even, lambda: f"even shares, having {[working(each) for each in operators]}")
-
-
-def recording(calls, label, hold=lambda name: None):
-    registry = hookop.OperatorRegistry()
-
-    @hookop.on.change("widgets", id="deploy", registry=registry)
-    def deploy(name, spec):
-        calls.add(label, name=name, size=spec["size"])
-        hold(name)
-        return label
-
-    return registry
-
-
-def resize(cluster, widgets, size):
-    """Who handled each."""
-    for name in widgets:
-        (cluster.patch if cluster.get("widgets", name) else cluster.create)("widgets", name, spec={"size": size})
-    return [cluster.wait_converged("widgets", name)["status"]["deploy"] for name in widgets]
-
-
-def with_grace(seconds, monkeypatch):
-    monkeypatch.setattr("hookop.manager.handover.STORING_SECONDS", 1)
-    settings = hookop.OperatorSettings()
-    settings.execution.shutdown_grace = seconds
-    return settings
 
 
 def test_shards_move_as_replicas_come_and_go_and_nothing_runs_twice(cluster, member, calls):
@@ -85,75 +40,6 @@ def test_shards_move_as_replicas_come_and_go_and_nothing_runs_twice(cluster, mem
     second.stop()
     third.stop()
     assert (holders(cluster), cluster.get("leases", LEASE)["spec"]["holderIdentity"]) == ({}, "")
-
-
-def test_a_running_handler_ends_and_is_stored_before_its_shard_moves(cluster, member, calls, gate, caplog):
-    widgets = one_in_each(cluster, 2)
-    first = member(recording(calls, "first", lambda name: gate.hold_sync()))
-    for name in widgets:
-        cluster.create("widgets", name, spec={"size": 1})
-    calls.wait_for("first", 2)
-    second = member(recording(calls, "second"), wait=False)
-    wait_until(lambda: "Handing over shard 1 of 2" in caplog.text)
-    assert len(set(holders(cluster).values())) == 1
-    gate.open()
-    spread(first, second)
-    second.wait_ready()
-    assert ([cluster.wait_converged("widgets", n)["status"]["deploy"] for n in widgets], len(calls)) == (
-        ["first"] * 2,
-        2,
-    )
-
-
-def test_an_idle_shard_is_handed_over_sooner_than_a_busy_one(cluster, member, calls, gate):
-    first = member(recording(calls, "first", lambda name: gate.hold_sync()))
-    cluster.create("widgets", one_in_each(cluster, 2)[1], spec={"size": 1})
-    gate.wait_reached()
-    spread(first, member(recording(calls, "second")))
-    assert working(first) == {1}
-    gate.open()
-
-
-def test_a_shard_whose_thread_outlasts_the_grace_stays_and_its_other_objects_go_on(
-    cluster, member, calls, gate, caplog, monkeypatch
-):
-    stuck, other = (
-        one_in_each(cluster, 2),
-        [*zip(names_in(1, 2, namespace=cluster.namespace), "ab", strict=False)][1][0],
-    )
-    hold = lambda name: name in stuck and gate.hold_sync()  # noqa: E731
-    first = member(recording(calls, "first", hold), settings=with_grace(0.1, monkeypatch))
-    for name in stuck:
-        cluster.create("widgets", name, spec={"size": 1})
-    calls.wait_for("first", 2)
-    second = member(recording(calls, "second"), wait=False)
-    wait_until(lambda: "Keeping shard 0 of 2 for now" in caplog.text and "Keeping shard 1 of 2" in caplog.text)
-    assert resize(cluster, [other], 1) == ["first"]
-    assert not working(second)
-    gate.open()
-    spread(first, second)
-    assert [cluster.wait_converged("widgets", name)["status"]["deploy"] for name in stuck] == ["first", "first"]
-
-
-def test_an_async_handler_is_cancelled_after_the_grace_and_runs_again_on_the_next_holder(
-    cluster, member, calls, gate, monkeypatch
-):
-    hanging = hookop.OperatorRegistry()
-
-    @hookop.on.change("widgets", id="deploy", registry=hanging)
-    async def deploy():
-        calls.add("first")
-        await gate.hold()
-
-    widgets, first = one_in_each(cluster, 2), member(hanging, settings=with_grace(0.1, monkeypatch))
-    for name in widgets:
-        cluster.create("widgets", name, spec={"size": 1})
-    calls.wait_for("first", 2)
-    spread(first, member(recording(calls, "second")))
-    assert cluster.wait_converged("widgets", widgets[1])["status"] == {"deploy": "second"}
-    gate.open()
-    cluster.wait_converged("widgets", widgets[0])
-    assert len(calls.of("first")) == 2
 
 
 def in_the_background(calls, label):
@@ -198,21 +84,6 @@ def test_daemons_move_with_their_shard_which_is_resumed_while_the_others_are_lef
         assert of(stays, what, "DELETED") == [("first", what)]
 
 
-def test_an_abandoned_daemons_thread_keeps_its_shard(cluster, member, registry, gate, calls, caplog, monkeypatch):
-    @hookop.daemon("widgets", cancellation_timeout=0.05)
-    def deaf(name):
-        calls.add("deaf", name=name)
-        gate.hold_sync()
-
-    first = member(registry, settings=with_grace(0.5, monkeypatch))
-    cluster.create("widgets", one_in_each(cluster, 2)[1], spec={})
-    gate.wait_reached()
-    spread(first, member(recording(calls, "second")))
-    assert working(first) == {1}
-    assert "Keeping shard 1 of 2" in caplog.text
-    gate.open()
-
-
 def with_children(calls, label):
     registry = hookop.OperatorRegistry()
 
@@ -239,29 +110,6 @@ def test_children_go_by_their_parent_and_a_related_secret_reaches_every_shard(cl
     cluster.patch("secrets", "admin", stringData={"k": "two"})
     cluster.delete("configmaps", f"{widgets[1]}-0")
     wait_until(lambda: [value for value in values(cluster).values() if value] == ["two"] * 6)
-
-
-def test_edits_that_never_cease_do_not_keep_a_shard_from_moving(cluster, member, calls, caplog):
-    def editing(label):
-        registry = hookop.OperatorRegistry()
-
-        @hookop.on.sync("widgets", children=["configmaps"], registry=registry)
-        def build(name, spec):
-            calls.add(label, name=name)
-            if label == "first":  # so each call is out of date by its end
-                cluster.patch("widgets", name, spec={"size": spec["size"] + 1})
-            return [config_map(name, value=str(spec["size"]))]
-
-        return registry
-
-    first = member(editing("first"))
-    for name in one_in_each(cluster, 2):
-        cluster.create("widgets", name, spec={"size": 1})
-    calls.wait_for("first", 6)
-    second = member(editing("second"), wait=False)
-    wait_until(lambda: working(second) or "Keeping shard" in caplog.text)
-    first.stop()
-    assert "Keeping shard" not in caplog.text and "work unfinished" not in caplog.text
 
 
 @pytest.mark.parametrize("late", [False, True], ids=["served", "installed later"])
@@ -389,18 +237,23 @@ def test_only_the_holder_of_the_first_shard_keeps_the_webhooks(cluster, member, 
 SIGNING = """
     import os, hookop
 
-    @hookop.on.change("widgets")
+    @hookop.on.create("widgets")
+    @hookop.on.update("widgets")
     async def deploy(spec, logger):
         logger.info("at work on %s", spec["size"])
         return os.getpid()
 """
 
 
-def test_a_frozen_replica_delays_only_its_own_objects_and_exits_as_it_wakes(cluster, spawn, own_kubeconfig, tmp_path):
+@pytest.fixture
+def start(cluster, spawn, own_kubeconfig, tmp_path):
     (handlers := tmp_path / "handlers.py").write_text(textwrap.dedent(SIGNING))
-    flags = ["-n", cluster.namespace, "--listen=127.0.0.1:0", "--lease-duration=6", "--kubeconfig", own_kubeconfig]
-    first = spawn("run", handlers, *flags, "--shards=2").wait_ready()
-    second = spawn("run", handlers, *flags, "--shards=2").wait_ready()
+    flags = ["-n", cluster.namespace, "--listen=127.0.0.1:0", "--lease-duration=8", "--kubeconfig", own_kubeconfig]
+    return lambda *more, code=CHECKOUT: spawn("run", handlers, *flags, *more, env={"PYTHONPATH": str(code)}, cwd=code)
+
+
+def test_a_frozen_replica_delays_only_its_own_objects_and_exits_as_it_wakes(cluster, start):
+    first, second = start("--shards=2").wait_ready(), start("--shards=2").wait_ready()
     (own, lost), pid = one_in_each(cluster, 2), first.process.pid
     assert resize(cluster, [own, lost], 1) == [pid, second.process.pid]
     second.process.send_signal(signal.SIGSTOP)
@@ -411,6 +264,27 @@ def test_a_frozen_replica_delays_only_its_own_objects_and_exits_as_it_wakes(clus
     second.process.send_signal(signal.SIGCONT)
     assert second.process.wait(60) == 1
     assert "Lost the Lease" in second.log and "at work on 2" not in second.log
+
+
+def test_the_replacement_of_a_killed_replica_moves_no_shard_of_the_others(start):
+    first, second = start("--shards=6").wait_ready(), start("--shards=6").wait_ready()
+    first.wait_for("Handed over")
+    second.kill()
+    start("--shards=6").wait_for("took shards 3, 4, 5 of 6")
+    assert first.log.count("Handing over") == 1
+
+
+def test_the_first_release_and_sharded_replicas_take_turns(cluster, start, tmp_path):
+    old = first_release(tmp_path)
+    widgets, earlier = one_in_each(cluster, 2), start(code=old).wait_ready()
+    (sharded := start("--shards=2")).wait_for("Standing by")
+    assert resize(cluster, widgets, 1) == [earlier.process.pid] * 2
+    assert earlier.stop() == 0
+    assert resize(cluster, widgets, 2) == [sharded.process.pid] * 2
+    (earlier := start(code=old)).wait_for("Standing by")
+    assert resize(cluster, widgets, 3) == [sharded.process.pid] * 2
+    assert sharded.stop() == 0
+    assert resize(cluster, widgets, 4) == [earlier.process.pid] * 2
 
 
 @pytest.mark.parametrize(

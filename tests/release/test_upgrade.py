@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -14,20 +13,13 @@ import pytest
 from hookop.local.processes import free_port
 from hookop.testing import wait_until
 from tests.support.proxy import Proxy
-
-RELEASE = "b5acc58"
-NEW = Path(__file__).resolve().parents[2]
+from tests.support.releases import CHECKOUT as NEW
+from tests.support.releases import first_release
 
 
 @pytest.fixture
 def old(tmp_path):
-    """The folder with that release's code."""
-    folder = tmp_path / RELEASE
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE, "hookop"], cwd=NEW, capture_output=True)
-    assert archive.returncode == 0, f"This test needs a clone with its history: {archive.stderr.decode()}"
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+    return first_release(tmp_path)
 
 
 class Journal:

@@ -2,8 +2,10 @@
 
 import itertools
 
+import hookop
 from hookop.core.resources import Resource
 from hookop.core.shards import shard_of
+from hookop.testing import wait_until
 
 LEASE = "hookop-default"
 WIDGETS = Resource("test.example", "v1", "widgets")
@@ -27,3 +29,40 @@ def holders(cluster):
 
 def working(operator):
     return operator._manager.replica.share.working
+
+
+def spread(*operators, count=2):
+    """Wait until each shard is being worked on by one of them, and they have even shares."""
+
+    def is_even():
+        shares = [working(each) for each in operators]
+        everything = sorted(shard for share in shares for shard in share) == list(range(count))
+        return everything and max(map(len, shares)) - min(map(len, shares)) <= 1
+
+    wait_until(is_even, lambda: f"even shares, having {[working(each) for each in operators]}")
+
+
+def recording(calls, label, hold=lambda name: None):
+    registry = hookop.OperatorRegistry()
+
+    @hookop.on.change("widgets", id="deploy", registry=registry)
+    def deploy(name, spec):
+        calls.add(label, name=name, size=spec["size"])
+        hold(name)
+        return label
+
+    return registry
+
+
+def resize(cluster, widgets, size):
+    """Who handled each."""
+    for name in widgets:
+        (cluster.patch if cluster.get("widgets", name) else cluster.create)("widgets", name, spec={"size": size})
+    return [cluster.wait_converged("widgets", name)["status"]["deploy"] for name in widgets]
+
+
+def with_grace(seconds, monkeypatch):
+    monkeypatch.setattr("hookop.manager.handover.STORING_SECONDS", 1)
+    settings = hookop.OperatorSettings()
+    settings.execution.shutdown_grace = seconds
+    return settings

@@ -176,5 +176,4 @@ readinessProbe:
 {{- .Values.metricsSelector | default (printf "namespace=%q, job=~%q" .Release.Namespace $jobs) }}
 {{- end }}
 
-{{/* An upgrade with --reuse-values may bring no `shards`. */}}
 {{- define "hookop.sharded" }}{{ if gt (int (.Values.shards | default 1)) 1 }}true{{ end }}{{ end }}

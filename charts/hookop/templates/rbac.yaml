@@ -33,7 +33,7 @@ rules: {{- toYaml $rules | nindent 2 }}
   resourceNames: [{{ $manager }}{{ if .Values.split.enabled }}, {{ $manager }}-watch{{ end }}]
   # Sharded replicas patch it, also during an upgrade that ends the sharding.
   verbs: [get, update, patch]
-{{- if include "hookop.sharded" . }}
+{{- if .Values.shards }}
 # Of every possible shard, since replicas with another number go on during an upgrade.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
