@@ -1,7 +1,7 @@
 """Calling the mutators and validators for one AdmissionReview."""
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from fastapi import Response
 from hookop.admission.review import Review
 from hookop.admission.write import Write
 from hookop.assembly import Context
+from hookop.core.copying import replace
 from hookop.core.documents import Object, TooDeepError, encode_within_limit, lookup, merged
 from hookop.core.patches import from_merge_patch
 from hookop.errors import AdmissionError

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,6 +20,7 @@ from hookop.admission.published import (
 )
 from hookop.assembly import Context
 from hookop.core.annotations import DOMAIN
+from hookop.core.copying import replace
 from hookop.core.documents import Object, annotations_of
 from hookop.core.resources import LEASES, MUTATING, VALIDATING, Resource
 from hookop.errors import OperatorError
@@ -149,8 +149,8 @@ class Registration(Part):
                     await self._refuse_if_anothers(found, self._wanted)
                 # With a CA that ends with its process, those that are found belong to processes that have ended.
                 trusted = self._own if starting and self._https.has_private_ca else self._to_trust(webhooks_of(found))
-                endpoint = dataclasses.replace(self._wanted.endpoint, trusted=trusted)
-                wanted = dataclasses.replace(self._wanted, endpoint=endpoint)
+                endpoint = replace(self._wanted.endpoint, trusted=trusted)
+                wanted = replace(self._wanted, endpoint=endpoint)
                 mutating, validating = wanted.mutating(), wanted.validating()
                 # The probe is in the mutating one, so that goes last.
                 if validating or (whole and self._may_look_for_validators):

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from hookop.assembly import Context
 from hookop.background.indexer import Indexer
 from hookop.controller.informers import Informers
+from hookop.core.copying import replace
 from hookop.handlers.cache import Cache
 from hookop.handlers.indices import Index
 from hookop.handlers.objects import Memos

@@ -1,12 +1,12 @@
 """Recording what sync handlers went by, so that a reader can tell whether their answer still holds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hookop.assembly import Context
 from hookop.children.owned import OwnedKinds, child_label, is_of
 from hookop.children.sync import SyncResult, SyncRun
 from hookop.core.churn import UNRECORDED
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.picks import Pick, Requirement, is_child
 from hookop.core.progress import Attempts

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hookop.assembly import Context
 from hookop.children.creation import awaits_results, held_up
@@ -17,6 +17,7 @@ from hookop.core import storage
 from hookop.core.churn import Churn
 from hookop.core.conditions import patched, timeless
 from hookop.core.converted import why_unconverted
+from hookop.core.copying import replace
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, TooDeepError, annotations_of, encode_within_limit, version_of
 from hookop.core.picks import Pick

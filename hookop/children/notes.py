@@ -1,10 +1,10 @@
 """How the children fared: whoever writes them adds that to the sync annotation in the reconciler's reply."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from hookop.core.annotations import Identity
 from hookop.core.churn import UNRECORDED
+from hookop.core.copying import replace
 from hookop.core.documents import Object, annotations_of
 from hookop.core.picks import Pick
 from hookop.core.progress import State

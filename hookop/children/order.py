@@ -1,11 +1,12 @@
 """`WHEN_READY`: which of a sync handler's manifests may be applied now, and what the others wait for."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from hookop.children.drift import is_as_applied
 from hookop.children.owned import OwnedKinds, is_child_of, origin_of, place_of, title_under
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.kstatus import Status, readiness
 from hookop.core.picks import Pick, full_name

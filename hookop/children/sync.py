@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from hookop.controller.pauses import Pauses
 from hookop.core.annotations import is_hookop_key
 from hookop.core.baseline import digest
 from hookop.core.conditions import SET
+from hookop.core.copying import replace
 from hookop.core.documents import Object, name_under
 from hookop.core.essence import scope
 from hookop.core.progress import Attempts, State

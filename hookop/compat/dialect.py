@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Collection, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from starlette.types import ASGIApp
@@ -22,6 +22,7 @@ from hookop.compat.settings import OperatorSettings, without_effect
 from hookop.compat.takeover import Takeover, prefixes
 from hookop.compat.webhook_paths import kopfs_paths, with_kopfs_paths
 from hookop.core.annotations import DEFAULT_NAME, Identity
+from hookop.core.copying import replace
 from hookop.core.resources import Resource
 from hookop.election.leader import needed_to_lead
 from hookop.errors import OperatorError

@@ -1,12 +1,13 @@
 """From what kopf stored on an object to hookop's progress."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from hookop.compat.paths import put
 from hookop.compat.progress import ProgressRecord
+from hookop.core.copying import replace
 from hookop.core.declarations import Declared, Reason
 from hookop.core.diff import diff
 from hookop.core.documents import Object, Path, merged, replaced

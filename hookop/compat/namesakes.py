@@ -1,8 +1,8 @@
 """Different functions with one id, which kopf allows and hookop's own operators may not have."""
 
 import itertools
-from dataclasses import replace
 
+from hookop.core.copying import replace
 from hookop.handlers.declarations import Declaration
 from hookop.handlers.kinds import HandlerKind
 from hookop.handlers.registry import OperatorRegistry, amend, declared, place_of

@@ -2,11 +2,12 @@
 
 import os
 import ssl
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
 from hookop.compat.notices import no_effect
+from hookop.core.copying import replace
 from hookop.options import DEFAULT_LISTEN, Options
 
 # Where an operator listens that was never asked to.

@@ -1,10 +1,11 @@
 """An input that keeps changing and alters nothing, such as a heartbeat, must not cost a write each time."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from hookop.core.baseline import digest
+from hookop.core.copying import replace
 from hookop.core.lru import LRU
 
 UNRECORDED = "-"

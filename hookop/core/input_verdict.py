@@ -1,9 +1,10 @@
 """The part of the verdict that is about handlers' inputs (rules 14 and 15)."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hookop.core.churn import UNRECORDED
+from hookop.core.copying import replace
 from hookop.core.declarations import Declared, Dependencies
 from hookop.core.inputs import NO_INPUTS, Inputs, result_digests
 from hookop.core.knowledge import Knowledge

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Final
+
+from hookop.core.copying import replace
 
 VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 

@@ -1,9 +1,9 @@
 """The part of the verdict that is about sync handlers and children."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from hookop.core.churn import UNRECORDED
+from hookop.core.copying import replace
 from hookop.core.knowledge import Knowledge
 from hookop.core.progress import Attempts, Record
 from hookop.core.snapshot import Snapshot

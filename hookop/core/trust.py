@@ -1,12 +1,10 @@
 """Rule 13: what the loop did not write says nothing about what handlers have done."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from hookop.core.annotations import read_field_seqs, write_field_seqs
+from hookop.core.copying import replace
 from hookop.core.declarations import Declared
 from hookop.core.progress import Progress, Record, State
 from hookop.core.records import align, in_doubt
@@ -42,7 +40,7 @@ class Doubt:
             counters = {key: seq + 1 for key, seq in read_field_seqs(snapshot.annotations[keys.field_seqs]).items()}
             annotations[keys.field_seqs] = write_field_seqs(counters or {"": 1}) or ""
         if synced:
-            annotations[keys.sync] = str(dataclasses.replace(synced, digest="", seq=synced.seq + 1))
+            annotations[keys.sync] = str(replace(synced, digest="", seq=synced.seq + 1))
         if stored and handlers is not None and not (snapshot.terminating or stored.ignored):
             stored = align(snapshot, stored, handlers)  # it may be from before a handler was added
         return cls(writers, stored and _distrusted(stored, keep_cleanup=keys.progress not in writers), annotations)

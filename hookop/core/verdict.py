@@ -1,7 +1,6 @@
 """The verdict: where an object stands. Everything that says "converged" asks here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from operator import attrgetter
 
 from hookop.core import pause, storage
@@ -9,6 +8,7 @@ from hookop.core.annotations import Identity, Rerun
 from hookop.core.basis import Basis
 from hookop.core.churn import UNRECORDED
 from hookop.core.converted import why_unconverted
+from hookop.core.copying import replace
 from hookop.core.declarations import Declared
 from hookop.core.documents import Object, TooDeepError, encode_within_limit
 from hookop.core.input_verdict import InputCheck

@@ -9,10 +9,10 @@ import signal
 import sys
 import threading
 import traceback
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from hookop.assembly import Assembly
+from hookop.core.copying import replace
 from hookop.crds.install import install
 from hookop.dev.imports import report_imports
 from hookop.dev.messages import RELOAD, Imported, Job, Stage

@@ -7,10 +7,10 @@ import os
 import shlex
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from hookop.core.copying import replace
 from hookop.dev.children import Children
 from hookop.dev.clusters import DevCluster, announced
 from hookop.dev.manifests import Manifests

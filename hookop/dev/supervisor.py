@@ -3,9 +3,9 @@
 import asyncio
 import os
 import signal
-from dataclasses import replace
 from pathlib import Path
 
+from hookop.core.copying import replace
 from hookop.dev.children import Child, Children
 from hookop.dev.manifests import Manifests
 from hookop.dev.messages import RELOAD, Imported, Job, Stage

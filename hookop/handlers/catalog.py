@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from hookop.core.copying import replace
 from hookop.core.declarations import Dependencies, Reason
 from hookop.core.documents import Path
 from hookop.core.resources import AmbiguousResourceError, Resource, Selector

@@ -11,12 +11,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from hookop.core.copying import replace
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, lookup
 from hookop.core.ledger import Tally

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
+from hookop.core.copying import replace
 from hookop.core.declarations import Reason
 from hookop.handlers.arguments import OBJECT_NAMES, OPERATOR_NAMES
 from hookop.handlers.backoff import Exponential, exponential

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from hookop.core.copying import replace
 from hookop.core.documents import Object, Path, encode, name_under
 from hookop.core.essence import parse_field
 from hookop.core.picks import Pick, Requirement

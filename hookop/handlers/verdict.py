@@ -1,9 +1,9 @@
 """What the operator adds to the verdict, as it knows its handlers. Its REST routes, condition and metrics ask here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.essence import scope
 from hookop.core.knowledge import Knowledge

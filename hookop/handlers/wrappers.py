@@ -5,10 +5,11 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
+from hookop.core.copying import replace
 from hookop.handlers.forwarding import Forwarding, forwarding
 
 Function = Callable[..., Any]

@@ -7,8 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
-from dataclasses import replace
 
+from hookop.core.copying import replace
 from hookop.errors import OperatorError
 from hookop.kube.connection import Credentials, CredentialsError
 from hookop.kube.connection_info import ConnectionInfo

@@ -6,11 +6,11 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.kube.connection import Credentials, CredentialsError, Pem, Tls, basic, before
 from hookop.kube.connection_info import ConnectionInfo

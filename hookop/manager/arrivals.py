@@ -7,10 +7,11 @@ import asyncio
 import difflib
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hookop.assembly import Context
 from hookop.children.declarations import named_kinds, owned_kinds
+from hookop.core.copying import replace
 from hookop.core.resources import Resource, Selector
 from hookop.errors import OperatorError
 from hookop.handlers.catalog import Catalog, ResourceHandlers

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from hookop.assembly import Assembly, OutdatedAssemblyError, Replica
 from hookop.controller.share import Share
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.core.documents import Path
 from hookop.core.essence import parse_field
 from hookop.crds.routes import Conversions

@@ -4,7 +4,7 @@ A reconcile passes through the middleware from the last that is made to the firs
 """
 
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from hookop.controller.scope import WatchScope
 from hookop.controller.store import Key
 from hookop.controller.workqueue import WorkQueue
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.crds import routes as crd_routes
 from hookop.crds.upkeep import CrdUpkeep
 from hookop.handlers import registry as registries

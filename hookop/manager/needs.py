@@ -1,9 +1,10 @@
 """The check of what `hookop.needs` declares."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hookop.controller.scope import WatchScope
+from hookop.core.copying import replace
 from hookop.core.resources import Resource
 from hookop.handlers.needs import EVERY_NAMESPACE
 from hookop.handlers.registry import OperatorRegistry, needed

@@ -3,7 +3,7 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise, permutations
 from pathlib import PurePath
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from hookop.core import converted
 from hookop.core.annotations import MAX_ANNOTATION_BYTES, annotation_bytes
 from hookop.core.converted import Original, Originals
+from hookop.core.copying import replace
 from hookop.core.documents import Object, Path, TooDeepError, annotations_of, encode, encode_within_limit
 from hookop.core.progress import shortened
 from hookop.core.redaction import redacted_paths, scrubbed, secret_texts

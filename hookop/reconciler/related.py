@@ -1,10 +1,11 @@
 """The related objects of one object's change handlers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from hookop.core.baseline import digest
+from hookop.core.copying import replace
 from hookop.core.declarations import Picked, Reason
 from hookop.core.documents import Object
 from hookop.core.picks import Pick, dump_picks

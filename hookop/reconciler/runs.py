@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 from hookop.core.baseline import UNKNOWN
+from hookop.core.copying import replace
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, Path, encode, lookup, replacing
 from hookop.core.essence import field_of

@@ -1,7 +1,8 @@
 """Rule 4: passes back off that are caused only by the one before, or by someone who keeps undoing its writes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from hookop.core.copying import replace
 from hookop.core.diff import diff
 from hookop.core.documents import Path
 from hookop.core.essence import field_of

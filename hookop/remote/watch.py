@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hookop.assembly import OutdatedAssemblyError
 from hookop.children.owned import OwnedKinds
 from hookop.controller.reflector import Timing
 from hookop.controller.scope import WatchScope
+from hookop.core.copying import replace
 from hookop.core.resources import Resource, Selector
 from hookop.kube.retry import backoff
 from hookop.logs import log

@@ -3,7 +3,6 @@
 import contextlib
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
@@ -12,6 +11,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.core.pause import signed
 from hookop.core.resources import MUTATING, AmbiguousResourceError, Resource, Selector
 from hookop.core.status import ObjectState

@@ -1,12 +1,13 @@
 """Keeps the `Reconciled` condition and kstatus's health in each object's status. They only ever repeat the verdict."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from hookop.assembly import Context
 from hookop.core import conditions, health, kstatus
 from hookop.core.conditions import PATH, SET, TIME, patched, type_of
 from hookop.core.converted import why_unconverted
+from hookop.core.copying import replace
 from hookop.core.documents import Object, lookup, merged
 from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch, unchanged

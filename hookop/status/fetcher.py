@@ -5,11 +5,12 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from hookop.controller.scope import WatchScope
 from hookop.core.annotations import Identity
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.knowledge import Knowledge, picks_to_check
 from hookop.core.kstatus import Status, readiness

@@ -5,13 +5,14 @@ import contextlib
 import re
 import secrets
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from hookop.controller.store import Key
 from hookop.core import storage
 from hookop.core.annotations import Identity, Rerun
 from hookop.core.converted import why_unconverted
+from hookop.core.copying import replace
 from hookop.core.documents import Object, annotations_of
 from hookop.core.knowledge import Knowledge
 from hookop.core.patches import expect, from_merge_patch

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.resources import Resource, Selector
 from hookop.core.usual import USUAL

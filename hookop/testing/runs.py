@@ -1,7 +1,7 @@
 """For each kind of handler, the operator's own way of calling it, on a made-up object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from hookop.children.owned import child_label, origin_key
 from hookop.children.sync import SyncRun
 from hookop.controller.pauses import Pauses
 from hookop.core.conditions import patched
+from hookop.core.copying import replace
 from hookop.core.declarations import Reason
 from hookop.core.documents import Object, merged
 from hookop.core.plan import plan

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from hookop.background.indexer import entries_for
 from hookop.children.sync import combined
 from hookop.core.conditions import resolved
+from hookop.core.copying import replace
 from hookop.core.documents import Object
 from hookop.core.essence import parse_field
 from hookop.core.progress import Attempts, State
