@@ -56,7 +56,7 @@ async def change(stage: Stage, scene: Scene, reason: Reason) -> Called:
     snapshot, stored = Snapshot(body, IDENTITY, executor.redact), None
     if reason is Reason.RESUME:
         for handler in handlers.changing:  # or an input that is new to its other decorators would come first
-            handler.reasons &= {reason}
+            handler.reasons, handler.has_record = handler.reasons & {reason}, False
     if reason is not Reason.CREATE:
         stored = _handled(Snapshot(before, IDENTITY, executor.redact), handlers.changing, due=scene.old is None)
     fetched = Fetched(scene.picker, rules_for(executor, scene.picker, handlers, body), scene.objects)

@@ -1,6 +1,5 @@
 """What api/ publishes is what the server does."""
 
-import dataclasses
 import json
 import re
 import runpy
@@ -16,6 +15,7 @@ from hookop.core import storage
 from hookop.core.baseline import Baseline
 from hookop.core.basis import Basis
 from hookop.core.converted import Original, Originals
+from hookop.core.copying import replace
 from hookop.core.inputs import Inputs
 from hookop.core.picks import Pick, Requirement
 from hookop.core.progress import Attempts, Progress, Record, State
@@ -49,13 +49,13 @@ def test_the_schema_has_exactly_the_fields_of_the_stored_format():
     books |= {"unguarded": facts["skipped"], "finalizers": ("a.example/x",)}
     progress = Progress(uid="u", created=True, ignored=True, rerun="r", api_version="v1", **books)
     notes = {"unapplied": ("a",), "awaited": ("b",), "api_version": "v1", "skipped": ("s",), "status": "d"}
-    notes |= {"related": {pick: "d"}, "children": {dataclasses.replace(pick, owner="u"): "d"}}
+    notes |= {"related": {pick: "d"}, "children": {replace(pick, owner="u"): "d"}}
     synced = SyncStatus(uid="u", seq=1, digest="d", rerun="r", handlers={"h": attempts}, **notes)
     for sample in (attempts, inputs, record, progress, synced):
-        assert all(getattr(sample, each.name) for each in dataclasses.fields(sample)), "set the new field above"
+        assert all(getattr(sample, name) for name in type(sample).__annotations__), "set the new field above"
 
     plain, sync = json.loads(storage.dump(progress, 1)), json.loads(str(synced))
-    packed = json.loads(storage.dump(dataclasses.replace(progress, rerun="r" * 9000), 1))
+    packed = json.loads(storage.dump(replace(progress, rerun="r" * 9000), 1))
     for definition, document in (("progress", plain), ("progress", packed), ("sync", sync)):
         check(definition, document)
     fields = {name: set(each.get("properties", ())) for name, each in SCHEMA["$defs"].items()}
