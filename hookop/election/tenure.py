@@ -1,12 +1,12 @@
 """This replica's time as leader: whether it may act, and what it has done that another leader may have overtaken."""
 
 import asyncio
-import contextlib
 import math
 import threading
 import time
-from collections.abc import AsyncIterator
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from hookop.controller.store import Key
 from hookop.handlers.execution import Call
@@ -59,20 +59,34 @@ class Tenure:
         if self.overdue:
             raise KubeError("not sent, as this replica's Lease has run out")
 
-    @contextlib.asynccontextmanager
-    async def acting(self, call: Call) -> AsyncIterator[None]:
+    def acting(self, call: Call) -> "_Acting":
         """Around each call. None for an object starts while the Lease is in doubt."""
+        return _Acting(self, call)
+
+    def begin(self, call: Call) -> None:
         declaration = call.declaration
-        while declaration.traits.watched and self.overdue:  # noqa: ASYNC110 - another thread decides
-            await asyncio.sleep(_POLL_SECONDS)
         # Only these can be asked for again. A sub-handler is part of its parent's run.
-        if self._deadline == math.inf or not declaration.traits.stamped or declaration.kind is HandlerKind.SUB:
-            yield
-            return
-        with self._lock:
-            self._running[call] = Run(Key.of(call.about.resource, call.about.body), call.id)
-        try:
-            yield
-        finally:
+        if self._deadline != math.inf and declaration.traits.stamped and declaration.kind is not HandlerKind.SUB:
+            about = call.about
             with self._lock:
-                self._ended[self._running.pop(call)] = time.monotonic()
+                self._running[call] = Run(Key.of(about.resource, about.body), call.id)
+
+    def end(self, call: Call) -> None:
+        with self._lock:
+            if run := self._running.pop(call, None):
+                self._ended[run] = time.monotonic()
+
+
+class _Acting(Struct):
+    """A class, as an async generator for each call took 2% of a change's CPU."""
+
+    tenure: Tenure
+    call: Call
+
+    async def __aenter__(self) -> None:
+        while self.tenure.overdue and self.call.declaration.traits.watched:  # noqa: ASYNC110 - another thread decides
+            await asyncio.sleep(_POLL_SECONDS)
+        self.tenure.begin(self.call)
+
+    async def __aexit__(self, *_: object) -> None:
+        self.tenure.end(self.call)
