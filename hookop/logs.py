@@ -57,8 +57,7 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
 
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
         """As `logging.Logger.log`, with secret values taken out of the message and the traceback."""
-        logger = self.logger
-        if not logger.isEnabledFor(level):
+        if not self.isEnabledFor(level):
             return
         if self._scrub:
             text = logging.LogRecord("", level, "", 0, msg, args, None).getMessage()
@@ -67,16 +66,16 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
                 error = error if isinstance(error, BaseException) else sys.exception()
                 text += "\n" + "".join(traceback.format_exception(error)).rstrip()
             msg, args = self._scrub(text), ()
-        if kwargs or type(self).process is not ObjectLogger.process or type(logger) is not logging.Logger:
-            kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
-            super().log(level, msg, *args, **kwargs)
+        msg, options = self.process(msg, kwargs)
+        logger, extra, caller = self.logger, options.get("extra"), sys._getframe().f_back
+        if options.keys() != {"extra"} or not caller or type(logger) is not logging.Logger:
+            logger.log(level, msg, *args, **{**options, "stacklevel": options.get("stacklevel", 1) + 1})
             return
         # The same record, without the search of the stack for the caller, which is a third of a line's cost.
-        caller = sys._getframe(1)
         while caller.f_globals is _LOGGING and caller.f_back:  # as through `info`
             caller = caller.f_back
         file, line, function = caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name
-        logger.handle(logger.makeRecord(logger.name, level, file, line, msg, args, None, function, self.extra))
+        logger.handle(logger.makeRecord(logger.name, level, file, line, msg, args, None, function, extra))
 
 
 class Once:

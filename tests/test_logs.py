@@ -1,8 +1,10 @@
+import _thread
 import inspect
 import json
 import logging
 
 from hookop.logs import JsonFormatter, ObjectLogger, PlainFormatter
+from hookop.testing import wait_until
 
 BODY = {"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"namespace": "shop", "name": "db", "uid": "u"}}
 
@@ -36,7 +38,26 @@ def test_a_record_names_its_caller_however_it_is_logged(caplog):
     line = inspect.currentframe().f_lineno
     logger.warning("of %d", 1)
     logger.log(logging.WARNING, "of %d", 1)
-    logger.warning("of %d", 1, extra={})
+    logger.warning("of %d", 1, stacklevel=1)
     found = [(r.pathname, r.funcName, r.lineno - line, r.msg, r.args, r.handler) for r in caplog.records]
     here = __file__, inspect.currentframe().f_code.co_name
     assert found == [(*here, offset, "of %d", (1,), "provision") for offset in (1, 2, 3)]
+
+
+def test_a_logger_heeds_what_its_user_has_overridden(caplog, monkeypatch):
+    class Quiet(ObjectLogger):
+        def isEnabledFor(self, level):  # noqa: N802
+            return level >= logging.ERROR
+
+    Quiet(BODY).warning("unheard")
+    logger = ObjectLogger(BODY)
+    logger.process = lambda msg, kwargs: (f"one's {msg}", kwargs)
+    logger.warning("line")
+    monkeypatch.setattr(ObjectLogger, "process", lambda _, msg, kwargs: (f"everyone's {msg}", kwargs))
+    ObjectLogger(BODY).warning("line")
+    assert caplog.messages == ["one's line", "everyone's line"]
+
+
+def test_a_logger_needs_no_caller(caplog):
+    _thread.start_new_thread(ObjectLogger(BODY).log, (logging.WARNING, "as from atexit"))
+    wait_until(lambda: caplog.messages == ["as from atexit"], timeout=5)
