@@ -1,6 +1,7 @@
 """One `replace` for dataclasses and msgspec's structs.
 
 A type checker takes a struct for a dataclass, so it passes `dataclasses.replace` on one, which then fails when it runs.
+msgspec's own `replace` is checked, and a call cheaper, so code that copies only structs may use that.
 """
 
 import dataclasses
