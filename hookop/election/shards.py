@@ -50,9 +50,8 @@ class ShardElector(Membership):
 
     async def _keep_even(self) -> None:
         said = None
-        # Replicas that start together should not all get their shards from the first.
-        await asyncio.sleep(self._duration * RENEWAL * 1.5 * self.is_founder)
-        await self._look_if(self.is_founder)
+        if self.is_founder or not any(each.shards for each in self.members):
+            await self._wait_for_the_others()
         for turn in itertools.takewhile(lambda _: not self.is_out, itertools.count(1)):
             try:
                 await self._even_out()
@@ -63,6 +62,11 @@ class ShardElector(Membership):
                 if str(error) != said:
                     log.warning("Cannot deal out the shards: %s", said := str(error))
             await asyncio.sleep(self._duration * LOOK)
+
+    async def _wait_for_the_others(self) -> None:
+        """Of replicas that start together, an early one would list more than its share, and keep the memory."""
+        await asyncio.sleep(self._duration * RENEWAL * 1.5)
+        await self._look_if(True)
 
     async def _look_if(self, is_due: bool) -> None:
         with contextlib.suppress(KubeError):

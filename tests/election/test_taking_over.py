@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import hookop
 from hookop.controller.informers import Informers
 from hookop.controller.reflector import Reflector
+from hookop.election.shards import ShardElector
 from hookop.kube.errors import ApiError
 from hookop.testing import wait_until
 from tests.support.accounts import rule, token_for
@@ -16,6 +18,26 @@ from tests.support.crds import crd
 from tests.support.shards import names_in, one_in_each, recording, resize, spread, working
 
 pytestmark = pytest.mark.usefixtures("info_logs")
+
+
+def test_of_replicas_that_start_together_none_takes_more_than_its_share(cluster, member, calls, monkeypatch):
+    waiting = []
+
+    async def until_all_have_joined(elector):
+        waiting.append(elector)
+        while len(elector.members) < 3:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    monkeypatch.setattr(ShardElector, "_wait_for_the_others", until_all_have_joined)
+    with ThreadPoolExecutor() as pool:
+        early = [pool.submit(member, recording(calls, label), shards=6) for label in ("first", "second")]
+        try:
+            wait_until(lambda: len(waiting) == 2, "the first two to wait")
+        finally:
+            last = member(recording(calls, "third"), shards=6)
+    spread(*(each.result() for each in early), last, count=6)
+    leases = [each for each in cluster.list("leases") if ".shard-" in each["metadata"]["name"]]
+    assert [each["spec"]["leaseTransitions"] for each in leases] == [0] * 6
 
 
 def test_one_404_for_a_shards_list_leaves_no_object_behind(cluster, member, calls, monkeypatch):
