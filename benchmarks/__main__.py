@@ -16,7 +16,19 @@ from benchmarks.rig import OPERATORS, Framework, rig
 # kopf's defaults would take ten minutes a round on more.
 KOPF_DEFAULTS_UP_TO = 1000
 HOOKOP = Framework("hookop")
-SCENARIOS = ("compare", "family", "shards", "watchers", "limited", "crowds", "retrying", "churn", "peaks", "huge")
+SCENARIOS = (
+    "compare",
+    "family",
+    "shards",
+    "watchers",
+    "limited",
+    "crowds",
+    "retrying",
+    "churn",
+    "peaks",
+    "huge",
+    "spread",
+)
 
 
 def frameworks(options, folder):
@@ -63,6 +75,7 @@ def rounds_of(options, chosen):
         yield "churn", HOOKOP, None, scale.churn, options.churn
         yield from (("peaks", HOOKOP, None, each) for each in crowds.PEAKS * options.crowd_rounds)
         yield "huge", HOOKOP, None, huge.restart_and_relist, options.huge
+        yield "spread", HOOKOP, None, huge.spread_over_four, options.spread
 
 
 async def measure(options, chosen, output):
@@ -92,6 +105,7 @@ def parse():
     parser.add_argument("--limited", type=int, default=400, metavar="N", help="objects whose handler has a limit")
     parser.add_argument("--churn", type=int, default=20_000, metavar="N", help="creations and deletions")
     parser.add_argument("--huge", type=int, default=100_000, metavar="N", help="objects in a restart and a relist")
+    parser.add_argument("--spread", type=int, default=50_000, metavar="N", help="objects at rest, in one and in four")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for rounds.jsonl and chart.svg")
     parser.add_argument("--resume", action="store_true", help="add to the rounds that are already there")
     options = parser.parse_args()

@@ -1,14 +1,15 @@
-"""One process with very many objects: its peak through a restart and a relist."""
+"""Very many objects: one process's peak through a restart and a relist, and what each of four replicas keeps."""
 
 import asyncio
 import base64
 import json
+import re
 import time
 import uuid
 
 import httpx
 
-from benchmarks import comparison
+from benchmarks import comparison, shards
 from benchmarks.rig import ITEMS, item, rig
 from hookop import Resource
 from hookop.core.annotations import Identity
@@ -20,6 +21,7 @@ TEMPLATE = "template"
 BATCH = 128
 PAGE = 500
 MB_PER_MIB = 2**20 / 1e6
+_CONVERGED = re.compile(r'^hookop_objects\{.*state="converged".*\} (\S+)', re.MULTILINE)
 
 
 def _key(name):
@@ -36,7 +38,8 @@ def _particulars(name, uid):
 async def fill(running, names):
     """Put copies of the handled template straight into etcd, which takes a small part of the time of handling each.
 
-    A copy that the operator did not take for converged would show as a run and a write.
+    A copy that the operator did not take for converged would show as a run and a write. No operator may be running:
+    a batch shares one resourceVersion, as Kubernetes' own writes never do, so a watch that resumes could skip some.
     """
     async with httpx.AsyncClient(base_url=f"{running.plane._etcd}/v3/kv", timeout=120, trust_env=False) as etcd:
         found = (await etcd.post("range", json={"key": _key(TEMPLATE)})).raise_for_status().json()
@@ -85,3 +88,30 @@ async def restart_and_relist(framework, count):
             "huge_writes": running.operator_writes() - writes,
             "huge_runs": running.reports - runs,
         }
+
+
+async def growth_at_rest(running, count, settled):
+    """Each replica's MB for that many converged objects, over what it had with none, after a restart of all."""
+    await settled()
+    await comparison.create_and_edit(running, [TEMPLATE])
+    before = [each.resident_mb() for each in running.replicas]
+    for replica in running.replicas:
+        replica.stop()
+    await fill(running, comparison.names_of(count))
+    for replica in running.replicas:
+        replica.start()
+    await settled()
+    await running.at_rest(2)
+    async with httpx.AsyncClient(verify=False, trust_env=False, timeout=30) as http:
+        pages = [await http.get(f"https://{each.address}/metrics") for each in running.replicas]
+    assert sum(float(number) for page in pages for number in _CONVERGED.findall(page.text)) == count + 2
+    return [each.resident_mb() - was for each, was in zip(running.replicas, before, strict=True)]
+
+
+async def spread_over_four(framework, count):
+    async with rig(framework) as running:
+        [one] = await growth_at_rest(running, count, lambda: running.logged("Ready: "))
+    with shards.behind_a_service(framework) as sharded:
+        async with rig(sharded, replicas=4) as running:
+            four = await growth_at_rest(running, count, lambda: shards.evened_out(running.replicas))
+    return {"spread_objects": count, "spread_one_mb": one, "spread_four_mb": max(four), "spread_each_mb": four}
