@@ -66,12 +66,11 @@ class ShardElector(Membership):
     async def _wait_for_the_others(self) -> None:
         """Of replicas that start together, an early one would list more than its share, and keep the memory."""
         await asyncio.sleep(self._duration * RENEWAL * 1.5)
-        await self._look_if(True)
+        await self._try_refresh()
 
-    async def _look_if(self, is_due: bool) -> None:
+    async def _try_refresh(self) -> None:
         with contextlib.suppress(KubeError):
-            if is_due:
-                await self.refresh()
+            await self.refresh()
 
     async def _even_out(self) -> None:
         share = self._share
@@ -86,7 +85,8 @@ class ShardElector(Membership):
                 share.update(max(self._deal()[0], kept), self._fresh)
                 self._given, self._fresh = self._given | self._fresh, set()
             share.holders = {shard: each.holder for each in self.members for shard in each.shards}
-        await self._look_if(len(self._given) < quota)  # for the others to let go
+        if len(self._given) < quota:  # for the others to let go
+            await self._try_refresh()
 
     def _deal(self) -> tuple[int, list[int]]:
         """This replica's quota, and the shards that it should claim."""

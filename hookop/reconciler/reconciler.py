@@ -173,10 +173,6 @@ class Reconciler(Part):
         states = list(self._in_flight.values())
         return sum(any(each and each.attempts.unfinished for each in state.resumes.values()) for state in states)
 
-    def has_unstored(self) -> bool:
-        """Whether a pass is running, or its outcome has not been seen stored."""
-        return any(state.pass_ for state in self._in_flight.values())
-
     async def hand_over(self, which: Which) -> None:
         """Start no more handlers; calls still collect the outcomes of those that are running."""
         if which is everything:
@@ -190,6 +186,7 @@ class Reconciler(Part):
         return bool(self._passes_of(which))
 
     def unstored(self) -> list[tuple[Resource, str | None, str]]:
+        """The objects whose pass is running, or whose outcome has not been seen stored."""
         return [state.pass_.target.key for state in self._in_flight.values() if state.pass_]
 
     def resume(self, kept: Which) -> None:

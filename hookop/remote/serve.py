@@ -79,7 +79,7 @@ class ServeMiddleware(Part):
 
     async def drain(self) -> None:
         async def stored() -> None:
-            while self._reconciler.has_unstored():  # noqa: ASYNC110 - once in a process's life
+            while self._reconciler.unstored():  # noqa: ASYNC110 - once in a process's life
                 await asyncio.sleep(0.02)
 
         await within(self._context.executor.settings.execution.shutdown_grace, stored())

@@ -42,7 +42,7 @@ def from_memory(machine, monkeypatch):
 
 def test_a_pass_whose_write_has_succeeded_is_closed_with_no_further_call(machine):
     machine.turn(machine.body)
-    assert machine.closed_at is machine.body and not machine.reconciler.has_unstored()
+    assert machine.closed_at is machine.body and not machine.reconciler.unstored()
 
 
 def test_a_loop_that_calls_again_is_answered_from_memory(machine, from_memory, monkeypatch):
@@ -50,7 +50,7 @@ def test_a_loop_that_calls_again_is_answered_from_memory(machine, from_memory, m
     machine.turn(machine.body)
     stored = machine.body
     assert from_memory()
-    assert machine.body is stored and not machine.reconciler.has_unstored()
+    assert machine.body is stored and not machine.reconciler.unstored()
 
 
 @pytest.mark.parametrize(("value", "stamped"), [(2, True), (2, False), (True, False)])
@@ -60,7 +60,7 @@ def test_an_edit_that_came_meanwhile_is_handled(machine, from_memory, value, sta
     machine.history.append(merged(seen, {"spec": {"a": 3}}))  # or the model would take True for no edit
     machine.set("a", value, stamped)
     machine.turn(seen)
-    assert machine.closed_at is not machine.body and machine.reconciler.has_unstored()
+    assert machine.closed_at is not machine.body and machine.reconciler.unstored()
     assert not from_memory()
     machine.settle()
     assert machine.effects[jobs.UPDATE.thing] == jobs.Effect(jobs.UPDATE.value(machine.body), "success")
@@ -83,7 +83,7 @@ def test_a_foreign_write_in_the_answer_leaves_the_pass_to_the_next_call(machine,
     machine.commit(merged(seen, foreign))
     machine.may_repeat = True  # for the trigger
     machine.turn(seen)
-    assert machine.closed_at is not machine.body and machine.reconciler.has_unstored()
+    assert machine.closed_at is not machine.body and machine.reconciler.unstored()
     machine.settle()
 
 
